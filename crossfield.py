@@ -1,0 +1,1 @@
+"""Crossfield's public Python API."""

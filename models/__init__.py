@@ -1,0 +1,1 @@
+"""The papers' maths: one file a paper, plus shared layers. Imports torch only."""

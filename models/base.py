@@ -1,0 +1,83 @@
+"""The contract between a model and the pipeline: declare tables, receive vectors, return logits."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+import torch
+from torch import Tensor, nn
+
+from models.features import Bag, Features, Field
+
+Task = Literal["click", "rating", "reconstruction", "ranking", "surrogate"]
+
+
+@dataclass(frozen=True)
+class Table:
+    """A vector of width `dim` for every id of every field.
+
+    The model receives [B, F, dim], fields in the declared order. With `widths` (even empty) it
+    receives the vectors side by side, [B, sum of widths]. A table over a field with pooling
+    "none" has that one field, and gives [N, 1, dim].
+    """
+
+    fields: tuple[Field, ...]
+    dim: int
+    init_std: float = 0.01  # of a normal distribution about zero
+    group: str = "embedding"  # names the optimizer: the setting train.tables.<group>
+    pack: bool = True  # may share one stored row with other tables of the same fields and group
+    widths: Mapping[str, int] | None = None  # by vocabulary, where it is not `dim`
+
+    def width(self, field: Field) -> int:
+        return (self.widths or {}).get(field.vocabulary, self.dim)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """A batch as a model sees it. `inputs[name]` is the lookup in the table of that name."""
+
+    vectors: Mapping[str, Tensor]
+    dense: Tensor  # [B, len(features.dense)], scaled
+    examples: Mapping[str, Tensor]  # by unpooled field: [N], the example that each id belongs to
+
+    def __getitem__(self, table: str) -> Tensor:
+        return self.vectors[table]
+
+
+class Model(nn.Module):
+    """Built as `Model(features, settings)`; raises ValueError for data or settings it can't use."""
+
+    paper: ClassVar[str] = ""
+    Settings: ClassVar[Any]  # a frozen dataclass with defaults: the keys under `model.`
+    task: ClassVar[Task] = "click"
+    tables: dict[str, Table]
+
+    def __init__(self, features: Features, settings: Any) -> None:
+        super().__init__()
+        self.features = features
+        self.settings = settings
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        """One logit or rating for each example, [B].
+
+        In training mode a model with supervised branches returns [B, 1 + branches], its own
+        logit first. A "surrogate" stage returns each example's loss.
+        """
+        raise NotImplementedError
+
+    def extra_ids(
+        self, bags: Mapping[str, Bag], generator: torch.Generator | None
+    ) -> dict[str, Bag]:
+        """Ids of the fields that this model adds to the data's, such as crosses or samples."""
+        return {}
+
+    def pretraining(self) -> dict[str, "Model"]:
+        """New models to train first, in order, by stage name. Tables carry over by name."""
+        return {}
+
+    def start_from(self, stages: Mapping[str, "Model"]) -> None:
+        """Take dense weights from the trained stages."""
+
+    def regularised(self) -> Iterator[nn.Parameter]:
+        """The dense weights that L2 applies to."""
+        return (parameter for parameter in self.parameters() if parameter.dim() > 1)

@@ -1,0 +1,51 @@
+"""What a model is told about the data, and the ids that it can ask to have looked up."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from torch import Tensor
+
+Pooling = Literal["one", "sum", "mean", "weighted", "number", "none"]
+
+
+@dataclass(frozen=True)
+class Field:
+    """A source of ids in [0, size). Fields that name one vocabulary share their table rows.
+
+    Pooling turns an example's ids into one vector:
+      one       exactly one id
+      sum, mean any number of ids; none gives zeros
+      weighted  a sum with a weight for each id
+      number    the dense input of this name times one learned vector
+      none      no pooling: a vector for each id
+    """
+
+    name: str
+    size: int
+    vocabulary: str
+    pooling: Pooling = "one"
+
+
+@dataclass(frozen=True)
+class Features:
+    """The inputs of a data set. A bucketed number is both a field and a dense input."""
+
+    fields: tuple[Field, ...]
+    dense: tuple[str, ...] = ()
+    user: Field | None = None
+    item: Field | None = None
+
+    @property
+    def as_fields(self) -> tuple[Field, ...]:
+        """Every input as a field, for models that have no dense side."""
+        bucketed = {field.name for field in self.fields}
+        numbers = (Field(name, 1, name, "number") for name in self.dense if name not in bucketed)
+        return (*self.fields, *numbers)
+
+
+class Bag(NamedTuple):
+    """One field's ids for B examples."""
+
+    ids: Tensor  # [N] integers, example after example
+    lengths: Tensor | None = None  # [B]; None when every example has one id
+    weights: Tensor | None = None  # [N]

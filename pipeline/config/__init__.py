@@ -1,0 +1,1 @@
+"""Typed settings, overrides and presets."""

@@ -1,0 +1,25 @@
+"""What every group of settings has in common."""
+
+import os
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel, ConfigDict
+
+
+class Section(BaseModel):
+    """Frozen, refuses unknown keys, and describes each key by the docstring below it."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        use_attribute_docstrings=True,
+        coerce_numbers_to_str=True,
+        allow_inf_nan=False,
+    )
+
+
+def _absolute(path: str) -> str:
+    return path if "://" in path else os.path.abspath(os.path.expanduser(path))
+
+
+PathOrUri = Annotated[str, AfterValidator(_absolute)]  # absolute, since workers start elsewhere

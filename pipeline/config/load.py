@@ -1,0 +1,97 @@
+"""From a preset's name or a YAML file, and `key=value` overrides, to checked settings."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from pipeline.config.settings import ModelChoice, Settings
+from pipeline.config.validation import validate
+from pipeline.errors import UserError, suggestion
+
+PRESETS = Path(__file__).parent / "presets"
+Values = dict[str, Any]
+
+
+def load_settings(config: str | Mapping[str, Any], overrides: Sequence[str] = ()) -> Settings:
+    """Later layers win: model defaults, presets, the config, the overrides."""
+    return validate(Settings, load_values(config, overrides))
+
+
+def load_values(config: str | Mapping[str, Any], overrides: Sequence[str] = ()) -> Values:
+    """The merged layers, unchecked. In each layer, `models.<name>` holds that model's settings."""
+    layers = [_read(PRESETS / "_models.yaml"), *_with_presets(config), parse_overrides(overrides)]
+    model = merge(*layers).get("model")
+    name = model.get("name", ModelChoice().name) if isinstance(model, dict) else ModelChoice().name
+    values: Values = {}
+    for layer in layers:
+        by_model = layer.pop("models", None) or {}
+        if not isinstance(by_model, dict):
+            raise UserError("`models` holds settings by model name. Did you mean model.name?")
+        values = merge(values, layer, by_model.get(str(name)) or {})
+    return values
+
+
+def merge(*layers: Mapping[str, Any]) -> Values:
+    """Mappings merge key by key; any other value is replaced."""
+    merged: Values = {}
+    for layer in layers:
+        for key, value in layer.items():
+            if isinstance(value, Mapping):
+                earlier = merged.get(str(key))
+                value = merge(earlier if isinstance(earlier, dict) else {}, value)
+            merged[str(key)] = value
+    return merged
+
+
+def parse_overrides(overrides: Sequence[str]) -> Values:
+    values: Values = {}
+    for override in overrides:
+        if "=" not in override:
+            raise UserError(f"Expected key=value, as in train.epochs=3, not {override!r}.")
+        try:
+            parsed: Any = OmegaConf.to_container(OmegaConf.from_dotlist([override]), resolve=False)
+        except (yaml.YAMLError, OmegaConfBaseException) as error:
+            key = override.partition("=")[0]
+            raise UserError(
+                f"Cannot read the value of {key}. Quote it, as in {key}=\"','\"."
+            ) from error
+        values = merge(values, parsed)
+    return values
+
+
+def preset_names() -> list[str]:
+    return sorted(path.stem for path in PRESETS.glob("[!_]*.yaml"))
+
+
+def _with_presets(config: str | Mapping[str, Any]) -> list[Values]:
+    """The config, after the chain of presets that it names with `preset:`."""
+    if isinstance(config, Mapping):
+        values = merge(config)
+    elif config in preset_names():
+        values = _read(PRESETS / f"{config}.yaml")
+    elif Path(config).is_file():
+        values = _read(Path(config))
+    else:
+        raise UserError(
+            f"{config} is neither a file nor a preset. {suggestion(config, preset_names())}"
+        )
+    preset = values.pop("preset", None)
+    if preset is None:
+        return [values]
+    if preset not in preset_names():
+        raise UserError(f"Unknown preset {preset}. {suggestion(str(preset), preset_names())}")
+    return [*_with_presets(preset), values]
+
+
+def _read(path: Path) -> Values:
+    try:
+        values = yaml.load(path.read_text(encoding="utf-8-sig"), yaml.CSafeLoader)
+    except (yaml.YAMLError, UnicodeDecodeError) as error:
+        raise UserError(f"{path} is not a YAML config: {' '.join(str(error).split())}") from error
+    if not isinstance(values, dict):
+        raise UserError(f"{path} is not a YAML config. To train on it, pass data.path={path}.")
+    return merge(values)

@@ -1,0 +1,48 @@
+"""The whole configuration of a job."""
+
+from typing import Any
+
+from pydantic import ConfigDict, Field, NonNegativeInt
+
+from pipeline.config.base import PathOrUri, Section
+from pipeline.config.data import DataSettings
+from pipeline.config.evaluation import EvaluationSettings
+from pipeline.config.tracking import TrackingSettings
+from pipeline.config.train import TrainSettings
+
+
+class ModelChoice(Section):
+    """Which model. The other keys are the model's own: `crossfield models` lists them."""
+
+    model_config = ConfigDict(extra="allow")
+
+    name: str = "deepfm"
+    """A built-in model, or your own as `path/file.py:Class`."""
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+
+class RaySettings(Section):
+    """Where Ray tasks and workers run."""
+
+    address: str | None = None
+    """A cluster to join. Unset: `RAY_ADDRESS`, or else a private Ray on this machine."""
+
+
+class Settings(Section):
+    """A job: data, model, training and tracking."""
+
+    name: str | None = Field(None, pattern=r"^\w[\w.=+-]*$", max_length=200)
+    """The run is `<workdir>/runs/NAME`. Unset: the model's name and the time."""
+    seed: NonNegativeInt = 0
+    """Of the initial weights, the batch order and dropout."""
+    workdir: PathOrUri = Field("workdir", validate_default=True)
+    """Folder or URI for prepared data, runs and the MLflow database."""
+    data: DataSettings = DataSettings()
+    model: ModelChoice = ModelChoice()
+    train: TrainSettings = TrainSettings()
+    evaluation: EvaluationSettings = EvaluationSettings()
+    ray: RaySettings = RaySettings()
+    tracking: TrackingSettings = TrackingSettings()

@@ -1,0 +1,1 @@
+"""Raw logs to prepared Parquet, and prepared Parquet to batches."""

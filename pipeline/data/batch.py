@@ -1,0 +1,92 @@
+"""Encoded rows as tensors, for training and for scoring."""
+
+import warnings
+from dataclasses import dataclass
+
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from models.base import Model
+from models.features import Bag, Features, Field
+
+# Batches view Arrow's read-only memory, and nothing writes to them.
+warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One worker's rows of a step. It may have none."""
+
+    bags: dict[str, Bag]
+    dense: Tensor  # [B, len(features.dense)]
+    labels: Tensor | None = None  # one for each output of the model
+    weights: Tensor | None = None  # likewise
+    groups: Tensor | None = None
+    global_rows: int = 0  # of the step over all workers, which the summed loss is divided by
+
+    def __len__(self) -> int:
+        return self.dense.shape[0]
+
+    @classmethod
+    def from_arrow(
+        cls, rows: pa.Table | pa.RecordBatch, features: Features, global_rows: int = 0
+    ) -> "Batch":
+        """From the columns of a prepared shard, as `manifest.py` lists them."""
+        columns = dict(zip(rows.schema.names, map(_contiguous, rows.columns), strict=True))
+        bags = {field.name: _bag(field, columns) for field in features.fields}
+        numbers = [_tensor(columns[f"dense/{name}"]) for name in features.dense]
+        dense = torch.stack(numbers).T if numbers else torch.empty(rows.num_rows, 0)
+        labels, weights, groups = (
+            _tensor(columns[name]) if name in columns else None
+            for name in ("label", "weight", "group")
+        )
+        return cls(bags, dense, labels, weights, groups, global_rows)
+
+
+def model_bags(
+    model: Model, batch: Batch, generator: torch.Generator | None = None
+) -> dict[str, Bag]:
+    """The ids of every field in the model's tables, weighted so that any pooling is a sum."""
+    bags = batch.bags | model.extra_ids(batch.bags, generator)
+    fields = {field.name: field for table in model.tables.values() for field in table.fields}
+    summed = {}
+    for name, field in fields.items():
+        if field.pooling == "number":
+            values = batch.dense[:, model.features.dense.index(name)]
+            summed[name] = Bag(torch.zeros_like(values, dtype=torch.int32), None, values)
+        elif field.pooling == "mean" and (lengths := bags[name].lengths) is not None:
+            shares = (1 / lengths.clamp(min=1)).repeat_interleave(lengths)
+            summed[name] = Bag(bags[name].ids, lengths, shares)
+        else:
+            summed[name] = bags[name]
+    return summed
+
+
+def example_of_each_id(bag: Bag) -> Tensor:
+    """[N]: for `Inputs.examples`."""
+    if bag.lengths is None:
+        return torch.arange(bag.ids.shape[0])
+    return torch.repeat_interleave(bag.lengths.long())
+
+
+def _bag(field: Field, columns: dict[str, pa.Array]) -> Bag:
+    ids = columns[f"ids/{field.name}"]
+    if field.pooling == "one":
+        return Bag(_tensor(ids))
+    weights = columns.get(f"weights/{field.name}")
+    return Bag(
+        _tensor(ids.flatten()),
+        _tensor(ids.offsets).diff().int(),
+        None if weights is None else _tensor(weights.flatten()),
+    )
+
+
+def _contiguous(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if isinstance(column, pa.Array):
+        return column
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def _tensor(array: pa.Array) -> Tensor:
+    return torch.from_numpy(array.to_numpy())

@@ -1,0 +1,1 @@
+"""Declared tables to sharded, fused TorchRec collections."""

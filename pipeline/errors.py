@@ -1,0 +1,17 @@
+"""The error that a user can fix."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class UserError(Exception):
+    """A mistake in settings or input. The command line prints it alone and exits with 2."""
+
+
+def suggestion(word: str, choices: Iterable[str], prefix: str = "") -> str:
+    """A sentence that offers the nearest choice, or else all of them."""
+    known = sorted(choices)
+    nearest = get_close_matches(word, known, n=1)
+    if nearest:
+        return f"Did you mean {prefix}{nearest[0]}?"
+    return f"Choose from: {', '.join(known) or 'nothing'}."

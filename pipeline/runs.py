@@ -1,0 +1,69 @@
+"""A run's folder: its settings, encoding, checkpoints and result."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel
+
+from pipeline.config.model import user_model_file
+from pipeline.config.settings import ModelChoice, Settings
+from pipeline.errors import UserError, suggestion
+from pipeline.storage import Location
+from pipeline.versioned import read_versioned
+
+MAIN_STAGE = "main"
+
+
+class RunRecord(BaseModel):
+    """`run.json`, written when the run starts."""
+
+    format_version: int = 1
+    settings: Settings
+    dataset: str
+    digest: str
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Location
+
+    @classmethod
+    def find(cls, reference: str, workdir: str = "workdir") -> "Run":
+        """From a run's folder, or its name under `workdir`."""
+        runs = Location.of(workdir) / "runs"
+        for folder in (Location.of(reference), runs / reference):
+            if (folder / "run.json").exists():
+                return cls(folder)
+        names = [folder.name for folder, _ in runs.entries()]
+        hint = suggestion(reference, names) if names else "Give its folder, <workdir>/runs/NAME."
+        raise UserError(f"There is no run {reference}. {hint}")
+
+    @property
+    def encoding(self) -> Location:
+        """A copy of the data set's, so that the run can score after that is deleted."""
+        return self.folder / "encoding"
+
+    @property
+    def model_file(self) -> Location:
+        """A copy of the user's own model, if the run has one."""
+        return self.folder / "model.py"
+
+    def checkpoints(self, stage: str = MAIN_STAGE) -> Location:
+        return self.folder / "checkpoints" / stage
+
+    def record(self) -> RunRecord:
+        return read_versioned(RunRecord, self.folder / "run.json")
+
+    def model_choice(self) -> ModelChoice:
+        """The run's model; a user's own is loaded from the run's copy."""
+        choice = self.record().settings.model
+        if user_model_file(choice.name) is None:
+            return choice
+        class_name = choice.name.rpartition(":")[2]
+        return choice.model_copy(update={"name": f"{self.model_file}:{class_name}"})
+
+    def result(self) -> dict[str, Any] | None:
+        """What `train --json` printed; None until the run has finished."""
+        file = self.folder / "result.json"
+        return json.loads(file.read_bytes()) if file.exists() else None

@@ -1,0 +1,10 @@
+import os
+
+from hypothesis import settings
+
+from jobs.environment import prepare_environment
+
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # test processes run side by side
+prepare_environment()
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
+settings.load_profile("seeded")
