@@ -1,0 +1,23 @@
+"""Layers that several models share. B is the batch, F the fields and d the vectors' width."""
+
+from models.layers.interactions import (
+    FirstOrder,
+    Pairs,
+    bi_interaction,
+    first_order_table,
+    pair_sum,
+)
+from models.layers.mlp import MLP, BatchNorm, Dropout, Score, linear
+
+__all__ = [
+    "MLP",
+    "BatchNorm",
+    "Dropout",
+    "FirstOrder",
+    "Pairs",
+    "Score",
+    "bi_interaction",
+    "first_order_table",
+    "linear",
+    "pair_sum",
+]

@@ -1,0 +1,57 @@
+"""The first-order term, and products of pairs of field vectors."""
+
+import torch
+from torch import Tensor, nn
+
+from models.base import Table
+from models.features import Field
+
+
+def first_order_table(fields: tuple[Field, ...], group: str = "embedding") -> Table:
+    """One weight for each id, starting at zero."""
+    return Table(fields, 1, init_std=0.0, group=group)
+
+
+class FirstOrder(nn.Module):
+    """w0 + Σ w_i x_i: [B, F, 1] → [B]."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.bias = nn.Parameter(torch.zeros(()))
+
+    def forward(self, weights: Tensor) -> Tensor:
+        return self.bias + weights.sum((1, 2))
+
+
+def bi_interaction(e: Tensor) -> Tensor:
+    """Σ_{i<j} e_i * e_j, in time linear in F: [B, F, d] → [B, d]."""
+    return 0.5 * (e.sum(1).square() - e.square().sum(1))
+
+
+def pair_sum(e: Tensor) -> Tensor:
+    """Σ_{i<j} <e_i, e_j>: [B, F, d] → [B]."""
+    return bi_interaction(e).sum(1)
+
+
+class Pairs(nn.Module):
+    """The P pairs of fields i < j, ordered by i; or with `diagonal`, i ≤ j."""
+
+    i: Tensor
+    j: Tensor
+
+    def __init__(self, fields: int, diagonal: bool = False) -> None:
+        super().__init__()
+        if fields < 2:
+            raise ValueError("it multiplies pairs of features, and the data has only one.")
+        i, j = torch.triu_indices(fields, fields, 0 if diagonal else 1)
+        self.register_buffer("i", i.clone(), persistent=False)
+        self.register_buffer("j", j.clone(), persistent=False)
+        self.count = len(i)
+
+    def dots(self, e: Tensor) -> Tensor:
+        """<e_i, e_j>: [B, F, d] → [B, P]."""
+        return (e @ e.mT).flatten(1).index_select(1, self.i * e.shape[1] + self.j)
+
+    def products(self, e: Tensor) -> Tensor:
+        """e_i * e_j: [B, F, d] → [B, P, d]."""
+        return e.index_select(1, self.i) * e.index_select(1, self.j)
