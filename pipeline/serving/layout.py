@@ -1,0 +1,80 @@
+"""An export's folder. Imports no torch, so that rows can be read while torch loads.
+
+export.json                      written last
+encoding/                        as in the run
+model.py                         the user's own model, if any
+dense.safetensors                the model's state
+tables/TABLE-WIDTH.safetensors   one for each block
+model.onnx                       reads the tables from those files
+MLmodel and its kin              the folder is an MLflow model too
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+from urllib.parse import quote
+
+from pydantic import BaseModel
+
+from pipeline.config.model import user_model_file
+from pipeline.config.settings import ModelChoice
+from pipeline.errors import UserError
+from pipeline.runs import Run
+from pipeline.storage import Location
+from pipeline.versioned import read_versioned
+
+RECORD_FILE, DENSE_FILE, ONNX_FILE = "export.json", "dense.safetensors", "model.onnx"
+Loss = Literal["logistic", "squared"]
+
+
+class Block(BaseModel):
+    """One matrix: a table's vocabularies of one width, stacked so that one gather serves them."""
+
+    table: str
+    width: int
+    rows: int = 0
+    first_row: dict[str, int] = {}  # by vocabulary
+
+    def sizes(self) -> dict[str, int]:
+        ends = [*self.first_row.values(), self.rows][1:]
+        spans = zip(self.first_row.items(), ends, strict=True)
+        return {vocabulary: end - first for (vocabulary, first), end in spans}
+
+
+def block_file(block: Block) -> str:
+    return f"tables/{quote(block.table, safe='')}-{block.width}.safetensors"
+
+
+class ExportRecord(BaseModel):
+    format_version: int = 1
+    run: str  # its name
+    model: ModelChoice  # with every option spelt out; a user's own is `model.py:Class`
+    loss: Loss
+    blocks: list[Block]
+
+
+@dataclass(frozen=True)
+class Export:
+    folder: Location
+
+    @property
+    def encoding(self) -> Location:
+        return self.folder / "encoding"
+
+    def record(self) -> ExportRecord:
+        return read_versioned(ExportRecord, self.folder / RECORD_FILE)
+
+    def model_choice(self) -> ModelChoice:
+        choice = self.record().model
+        if user_model_file(choice.name) is None:
+            return choice
+        return choice.model_copy(update={"name": f"{self.folder}/{choice.name}"})
+
+
+def find_trained(reference: str, workdir: str = "workdir") -> Run | Export:
+    """From an export's folder, a run's folder, or a run's name."""
+    folder = Location.of(reference)
+    if (folder / RECORD_FILE).exists():
+        return Export(folder)
+    if (folder / DENSE_FILE).exists():
+        raise UserError(f"{folder} is an unfinished export: it has no {RECORD_FILE}.")
+    return Run.find(reference, workdir)

@@ -1,0 +1,65 @@
+"""The two places that a trained model is read from: a run's best checkpoint, and an export."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load, load_file
+from torch import Tensor
+
+from models.base import Model
+from pipeline.errors import UserError
+from pipeline.runs import Run
+from pipeline.serving.layout import DENSE_FILE, Block, Export, block_file
+from pipeline.serving.lookup import Matrix, plan_blocks
+from pipeline.storage import Location
+
+CHUNK_NUMBERS = 1 << 24  # of a table, read from a checkpoint at a time
+
+
+class RunWeights:
+    def __init__(self, run: Run) -> None:
+        from pipeline.checkpoints.store import best_checkpoint
+
+        self.checkpoint = best_checkpoint(run.checkpoints())
+
+    def dense_state(self) -> dict[str, Tensor]:
+        return self.checkpoint.dense_state()
+
+    def chunks(self, block: Block) -> Iterator[Tensor]:
+        """The block's rows in order, a bounded number at a time."""
+        step = math.ceil(CHUNK_NUMBERS / block.width)
+        for vocabulary, size in block.sizes().items():
+            for start in range(0, size, step):
+                rows = range(start, min(start + step, size))
+                yield self.checkpoint.read_table(block.table, vocabulary, rows).float()
+
+    def tables(self, model: Model) -> Iterator[tuple[Block, Matrix]]:
+        for block in plan_blocks(model.tables):
+            vectors, filled = torch.empty(block.rows, block.width), 0
+            for chunk in self.chunks(block):
+                vectors[filled : filled + len(chunk)] = chunk
+                filled += len(chunk)
+            yield block, {"vectors": vectors}
+
+
+@dataclass
+class ExportWeights:
+    export: Export
+
+    def dense_state(self) -> dict[str, Tensor]:
+        return _read(self.export.folder / DENSE_FILE)
+
+    def tables(self, model: Model) -> Iterator[tuple[Block, Matrix]]:
+        for block in self.export.record().blocks:
+            yield block, _read(self.export.folder / block_file(block))
+
+
+def _read(file: Location) -> dict[str, Tensor]:
+    """Local files are mapped, so that only the rows that are looked up take memory."""
+    try:
+        return load_file(file.uri) if file.is_local else load(file.read_bytes())
+    except (SafetensorError, FileNotFoundError) as error:
+        raise UserError(f"{file} is missing or damaged. Export the run again.") from error
