@@ -1,0 +1,23 @@
+from typing import Annotated
+
+import typer
+
+from jobs.commands.common import AsJson, Workdir, report
+
+
+def command(
+    run: Annotated[
+        str | None, typer.Argument(metavar="[RUN]", help="A run's folder or name. Default: all.")
+    ] = None,
+    uri: Annotated[
+        str | None, typer.Option(help="Where to send. Default: each run's tracking.uri.")
+    ] = None,
+    workdir: Workdir = "workdir",
+    as_json: AsJson = False,
+) -> None:
+    """Send runs that MLflow missed. What it already has is not duplicated."""
+    from pipeline.tracking.sync import sync
+
+    sent = sync(run, workdir, uri)
+    lines = [f"Sent {name} as MLflow run {run_id}" for name, run_id in sent.items()]
+    report({"runs": sent}, "\n".join(lines), as_json)

@@ -1,0 +1,64 @@
+"""`journal.jsonl`: all that MLflow is told about a run, kept in the run's folder."""
+
+import contextlib
+import json
+import os
+import time
+import uuid
+from typing import Any
+
+from pipeline.errors import UserError
+from pipeline.storage import Location
+from pipeline.tracking.secrets import redact_values
+
+FORMAT_VERSION = 1
+FILE_NAME = "journal.jsonl"
+SECONDS_BETWEEN_UPLOADS = 20
+Record = dict[str, Any]
+
+
+def read_journal(folder: Location, offset: int = 0) -> tuple[list[Record], int]:
+    """The whole records from a byte offset on, and the offset that follows them."""
+    file = folder / FILE_NAME
+    if (file.info().size or 0) <= offset:
+        return [], offset
+    with file.open_read() as stream:
+        stream.seek(offset)
+        content = stream.read()
+    whole = content[: content.rfind(b"\n") + 1]  # a line may be half written
+    try:
+        records = [json.loads(line) for line in whole.splitlines()]
+    except ValueError as error:
+        raise UserError(f"{file} is damaged: {error}. Delete it to go on without it.") from error
+    if any(record.get("format_version", 1) > FORMAT_VERSION for record in records):
+        raise UserError(f"{file} was written by a later release. Upgrade Crossfield.")
+    return records, offset + len(whole)
+
+
+class Journal:
+    """Appends to a folder's journal. Object stores cannot append, so there it is rewritten."""
+
+    def __init__(self, folder: Location) -> None:
+        self._file = folder / FILE_NAME
+        earlier, size = read_journal(folder)
+        self.key: str = earlier[0]["key"] if earlier else uuid.uuid4().hex
+        self._next_upload = 0.0
+        if self._file.is_local:
+            folder.mkdir()
+            if self._file.exists():
+                os.truncate(self._file.uri, size)
+        else:
+            self._content = bytearray(self._file.read_bytes()[:size] if size else b"")
+
+    def write(self, kind: str, **values: Any) -> None:
+        record = {"kind": kind, "time": time.time_ns() // 1_000_000, **redact_values(values)}
+        line = json.dumps(record).encode() + b"\n"
+        if self._file.is_local:
+            with open(self._file.uri, "ab") as stream:
+                stream.write(line)
+            return
+        self._content += line
+        if kind != "Trained" or time.monotonic() >= self._next_upload:
+            with contextlib.suppress(OSError):  # the next upload holds these records too
+                self._file.write_bytes(bytes(self._content))
+            self._next_upload = time.monotonic() + SECONDS_BETWEEN_UPLOADS

@@ -1,0 +1,204 @@
+"""Turns a journal's records into MLflow calls. Sending a record twice adds nothing."""
+
+import itertools
+import json
+import re
+import tempfile
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+from mlflow.entities import Dataset, DatasetInput, Metric, Param, RunTag
+from mlflow.exceptions import MlflowException
+
+from pipeline.runs import MAIN_STAGE
+from pipeline.storage import Location
+from pipeline.tracking.journal import Record, read_journal
+from pipeline.tracking.plots import curves_png
+from pipeline.tracking.secrets import redact
+from pipeline.tracking.store import Store
+
+KEY_TAG = "crossfield.key"
+STATUSES = {"finished": "FINISHED", "failed": "FAILED", "stopped": "KILLED"}
+CURVES = {
+    "loss": "train/loss",
+    "epoch": "train/epoch",
+    "learning_rate": "train/learning_rate",
+    "rows_per_s": "speed/rows_per_s",
+    "loader_wait": "speed/loader_wait",
+    "memory_gb": "speed/memory_gb",
+}
+MAX_TEXT = 5000  # within MLflow's limits for parameters and tags
+
+
+class Publisher:
+    def __init__(self, store: Store, folder: Location) -> None:
+        self._store = store
+        self._folder = folder
+        self._offset = 0
+        self._unsent: list[Record] = []
+        self._first: Record = {}
+        self._experiment_id = ""
+        self._open_stages: dict[str, str] = {}  # the nested runs' ids
+        self.run_id: str | None = None
+
+    def send(self) -> None:
+        """Send what is new. After an exception, the next call goes on from the same record."""
+        records, self._offset = read_journal(self._folder, self._offset)
+        self._unsent += records
+        while self._unsent:
+            steps = list(itertools.takewhile(lambda r: r["kind"] == "Trained", self._unsent[:150]))
+            if steps:
+                self._trained(steps)
+            elif handle := getattr(self, f"_on_{self._unsent[0]['kind'].lower()}", None):
+                handle(self._unsent[0])
+            del self._unsent[: len(steps) or 1]
+
+    def _on_opened(self, record: Record) -> None:
+        self._first = first = self._first or record
+        client, code, dataset = self._store.client, record["code"], record["dataset"]
+        self._experiment_id = self._experiment(first["tracking"]["experiment"])
+        self.run_id = self._run(first["key"], first["name"], first["time"], first["parent"])
+        self._open_stages = {}
+        parameters = dict(_flatten(first["settings"]))
+        tags = {
+            "mlflow.user": record["user"],
+            "mlflow.source.name": f"crossfield {record['job']}",
+            "mlflow.source.git.commit": code.get("commit"),
+            "version": code["version"] + ", with uncommitted changes" * code.get("modified", False),
+            "folder": redact(str(self._folder)),
+        }
+        for name, value in _flatten(record["settings"]):  # a parameter cannot change
+            if value != parameters.get(name):
+                tags[f"changed.{name}"] = value
+        client.log_batch(
+            self.run_id,
+            params=[Param(*item) for item in parameters.items()],
+            tags=[RunTag(name, value) for name, value in tags.items() if value],
+        )
+        source = json.dumps({"uri": dataset["folder"]})
+        profile = json.dumps({"num_rows": sum(dataset["rows"].values()), **dataset["rows"]})
+        entity = Dataset(dataset["name"], dataset["digest"][:36], "local", source, None, profile)
+        client.log_inputs(self.run_id, [DatasetInput(entity)])
+        self._attach(self.run_id, "settings.yaml", _yaml(record["settings"]))
+        if record is not first:
+            client.update_run(self.run_id, status="RUNNING")
+            self._set_tags(self.run_id, resumed="yes")
+            if "error" in client.get_run(self.run_id).data.tags:
+                client.delete_tag(self.run_id, "error")
+
+    def _on_stagestarted(self, record: Record) -> None:
+        run_id = self._stage_run(record)
+        self._set_tags(run_id, **{key: record[key] for key in ("workers", "device", "precision")})
+        self._log(run_id, {"model/parameters": record["parameters"]}, record["time"], step=0)
+        self._attach(run_id, "sharding-plan.yaml", _yaml(record["tables"]))
+
+    def _trained(self, records: list[Record]) -> None:
+        for _, same_stage in itertools.groupby(records, lambda record: record["stage"]):
+            steps = list(same_stage)
+            metrics = [
+                Metric(name, step[key], step["time"], step["step"])
+                for step in steps
+                for key, name in CURVES.items()
+            ]
+            self._store.client.log_batch(self._stage_run(steps[0]), metrics)
+
+    def _on_evaluated(self, record: Record) -> None:
+        run_id, split, details = self._stage_run(record), record["split"], dict(record["details"])
+        prefixes = [split, "best_valid"] if record["best"] and split == "valid" else [split]
+        metrics = {f"{p}/{name}": v for p in prefixes for name, v in record["metrics"].items()}
+        self._log(run_id, metrics, record["time"], record["step"])
+        if curves := details.pop("curves", None):
+            self._attach(run_id, f"{split}-curves.png", curves_png(curves, record["metrics"]))
+        if details:
+            self._attach(run_id, f"{split}-details.yaml", _yaml(details))
+
+    def _on_stageended(self, record: Record) -> None:
+        if record["stage"] != MAIN_STAGE:
+            self._store.client.set_terminated(self._stage_run(record), end_time=record["time"])
+            del self._open_stages[record["stage"]]
+
+    def _on_reported(self, record: Record) -> None:
+        self._set_tags(self.run_id, **{"mlflow.note.content": record["summary"]})
+        self._log(self.run_id, record["metrics"], record["time"], step=0)
+        for name in record["files"]:
+            self._attach(self.run_id, name, (self._folder / name).read_bytes())
+
+    def _on_closed(self, record: Record) -> None:
+        if "error" in record:
+            self._set_tags(self.run_id, error=record["error"])
+        for run_id in (*self._open_stages.values(), self.run_id):
+            self._store.client.set_terminated(run_id, STATUSES[record["status"]], record["time"])
+
+    def _experiment(self, name: str) -> str:
+        client = self._store.client
+        if client.get_experiment_by_name(name) is None:
+            kind = {"mlflow.experimentKind": "custom_model_development"}  # opens on runs
+            try:
+                client.create_experiment(name, self._store.artifacts, kind)
+            except MlflowException as error:
+                if error.error_code != "RESOURCE_ALREADY_EXISTS":  # another job was quicker
+                    raise
+        return client.get_experiment_by_name(name).experiment_id
+
+    def _find(self, key: str) -> str | None:
+        runs = self._store.client.search_runs([self._experiment_id], f"tags.`{KEY_TAG}` = '{key}'")
+        return runs[0].info.run_id if runs else None
+
+    def _run(self, key: str, name: str, time: int, parent_key: str | None) -> str:
+        run_id = self._find(key)
+        if run_id is None:
+            run = self._store.client.create_run(self._experiment_id, time, {KEY_TAG: key}, name)
+            run_id = run.info.run_id
+        if parent_key and (parent_id := self._find(parent_key)):
+            self._set_tags(run_id, **{"mlflow.parentRunId": parent_id})
+        return run_id
+
+    def _stage_run(self, record: Record) -> str | None:
+        stage, key = record["stage"], self._first["key"]
+        if stage == MAIN_STAGE:
+            return self.run_id
+        if stage not in self._open_stages:
+            name = f"{self._first['name']}: pre-training {stage}"
+            self._open_stages[stage] = self._run(f"{key}-{_name(stage)}", name, record["time"], key)
+        return self._open_stages[stage]
+
+    def _log(self, run_id: str | None, metrics: dict[str, float], time: int, step: int) -> None:
+        batch = [Metric(name, value, time, step) for name, value in metrics.items()]
+        self._store.client.log_batch(run_id, batch)
+
+    def _set_tags(self, run_id: str | None, **tags: Any) -> None:
+        batch = [RunTag(name, str(value)[:MAX_TEXT]) for name, value in tags.items()]
+        self._store.client.log_batch(run_id, tags=batch)
+
+    def _attach(self, run_id: str | None, name: str, content: bytes) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, name).write_bytes(content)
+            self._store.client.log_artifact(run_id, str(Path(folder, name)))
+
+
+def describe_failure(error: Exception) -> str:
+    """The root cause, in one line."""
+    cause: BaseException = error
+    while earlier := cause.__cause__ or cause.__context__:
+        cause = earlier
+    return textwrap.shorten(redact(str(cause) or type(cause).__name__), 200)
+
+
+def _flatten(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in values.items():
+        name = prefix + _name(key)
+        if isinstance(value, dict) and name != "data.columns":  # which would drown the others
+            yield from _flatten(value, f"{name}.")
+        else:
+            yield name, (value if isinstance(value, str) else json.dumps(value))[:MAX_TEXT]
+
+
+def _name(text: str) -> str:
+    return re.sub(r"[^\w .-]", "_", text)[:100]
+
+
+def _yaml(values: Any) -> bytes:
+    return yaml.dump(values, None, yaml.CSafeDumper, sort_keys=False, allow_unicode=True).encode()

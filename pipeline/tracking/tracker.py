@@ -1,0 +1,116 @@
+"""Records a run in its journal, from which another process feeds MLflow."""
+
+import contextlib
+import getpass
+import subprocess
+from collections.abc import Iterator
+from dataclasses import asdict
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from pipeline.config.model import model_settings
+from pipeline.config.settings import Settings
+from pipeline.data.manifest import SPLITS, Dataset
+from pipeline.events import Event, Working
+from pipeline.runs import Run
+from pipeline.storage import Location
+from pipeline.tracking.journal import FORMAT_VERSION, Journal
+from pipeline.tracking.session import tracking_session
+
+
+class Tracker:
+    """A `Listener`. `key` is what nested runs give as their `parent_run_id`."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self.key = journal.key
+        self.mlflow_run_id: str | None = None  # known after the block, if MLflow was reached
+
+    def __call__(self, event: Event) -> None:
+        if not isinstance(event, Working):
+            self._journal.write(type(event).__name__, **asdict(event))
+
+    def report(self, summary: str, metrics: dict[str, float], files: list[str]) -> None:
+        """Add a description in Markdown, final metrics, and files from the tracked folder."""
+        self._journal.write("Reported", summary=summary, metrics=metrics, files=files)
+
+
+def track(
+    run: Run, settings: Settings, dataset: Dataset, parent_run_id: str | None = None
+) -> contextlib.AbstractContextManager[Tracker]:
+    """Track a training run. Entered again for the same folder, it continues the same MLflow run."""
+    values = settings.model_dump(mode="json")
+    model = model_settings(run.model_choice())
+    values["model"] |= TypeAdapter(type(model)).dump_python(model, mode="json")
+    return track_folder(run.folder, "train", settings, dataset, values, parent_run_id)
+
+
+@contextlib.contextmanager
+def track_folder(
+    folder: Location,
+    job: str,
+    settings: Settings,
+    dataset: Dataset,
+    values: dict[str, Any],
+    parent: str | None = None,
+) -> Iterator[Tracker]:
+    """Track any job that has a folder. `values` become the run's parameters."""
+    journal = Journal(folder)
+    journal.write(
+        "Opened",
+        format_version=FORMAT_VERSION,
+        key=journal.key,
+        parent=parent,
+        name=folder.name,
+        job=job,
+        user=_user(),
+        code=_code_version(),
+        tracking=settings.tracking.model_dump(),
+        settings=values,
+        dataset={
+            "name": Location.of(settings.data.path or dataset.folder).name,
+            "folder": str(dataset.folder),
+            "digest": dataset.manifest.digest,
+            "rows": {split: dataset.rows(split) for split in SPLITS},
+        },
+    )
+    tracker = Tracker(journal)
+    with tracking_session(settings) as session:
+        session.follow(folder)
+        try:
+            yield tracker
+        except (KeyboardInterrupt, SystemExit):
+            journal.write("Closed", status="stopped")
+            raise
+        except BaseException as error:
+            journal.write("Closed", status="failed", error=f"{type(error).__name__}: {error}")
+            raise
+        else:
+            journal.write("Closed", status="finished")
+        finally:
+            tracker.mlflow_run_id = session.finish(folder)
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return "unknown"
+
+
+@cache
+def _code_version() -> dict[str, Any]:
+    code: dict[str, Any] = {"version": version("crossfield")}
+    root = Path(__file__).parents[2]
+    git = ["git", "--no-optional-locks", f"--git-dir={root}/.git", f"--work-tree={root}"]
+    with contextlib.suppress(OSError, subprocess.CalledProcessError):
+        commit, changes = (
+            subprocess.check_output([*git, *command], text=True, stderr=subprocess.DEVNULL)
+            for command in (["rev-parse", "HEAD"], ["status", "--porcelain", "-uno"])
+        )
+        code |= {"commit": commit.strip(), "modified": bool(changes)}
+    return code

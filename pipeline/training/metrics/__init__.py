@@ -1,0 +1,1 @@
+"""Exact metrics of click models, on any number of workers and in bounded memory."""

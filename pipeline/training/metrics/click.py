@@ -1,0 +1,117 @@
+"""AUC, log loss and their kin over every scored row."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pipeline.errors import UserError
+from pipeline.training.metrics.curves import Curves
+from pipeline.training.metrics.sums import SUMS, Scale, metrics_of, segment_sums
+from pipeline.training.metrics.tally import ENTRY, RUN_ROWS, Tally, from_all_ranks
+from pipeline.training.task import Evaluation
+
+MAX_SLICES = 50
+Column = Tensor | np.ndarray
+
+
+class ClickMetrics:
+    """Takes batches with `update`, then `compute`s once.
+
+    Outputs are logits, or on the `squared` scale estimates of a ±1 target. With `distributed`,
+    every rank must call `compute`, whether or not it had rows, and gets the same result.
+    """
+
+    def __init__(
+        self,
+        scale: Scale = "logit",
+        thorough: bool = False,
+        distributed: bool = False,
+        run_rows: int = RUN_ROWS,
+    ) -> None:
+        self._scale = scale
+        self._thorough = thorough
+        self._distributed = distributed
+        self._all, self._by_group, self._by_slice = (Tally(distributed, run_rows) for _ in range(3))
+        self._weight = 0.0
+        self._not_finite = 0
+
+    def update(
+        self,
+        outputs: Column,
+        labels: Column,
+        weights: Column | None = None,
+        groups: Column | None = None,
+        slices: Column | None = None,
+    ) -> None:
+        """One value a row in each. Labels are 0 or 1; groups and slices are integer ids."""
+        scores = _array(outputs, torch.float32)
+        weight = np.ones(len(scores)) if weights is None else _array(weights, torch.float64)
+        self._weight += weight.sum()
+        self._not_finite += np.count_nonzero(~np.isfinite(scores))
+
+        entries = np.zeros(len(scores), ENTRY)
+        entries["cost"] = -(scores if self._scale == "logit" else scores.clip(-1, 1))
+        entries["rows"] = 1
+        entries["positive"] = weight * (_array(labels, torch.float32) > 0)
+        entries["negative"] = weight - entries["positive"]
+        counted = np.flatnonzero(weight > 0)
+        self._all.add(entries.take(counted))
+        for tally, ids in ((self._by_group, groups), (self._by_slice, slices)):
+            if self._thorough and ids is not None:
+                entries["segment"] = _array(ids, torch.int64)
+                tally.add(entries.take(counted))
+
+    def compute(self) -> Evaluation:
+        """Details hold `curves`, and the largest `slices` with their `id`, `rows` and metrics."""
+        totals = from_all_ranks((self._weight, self._not_finite), self._distributed)
+        weight, not_finite = np.sum(totals, axis=0)
+        if not_finite:
+            raise UserError(
+                f"The model's output is not finite for {not_finite:,.0f} rows: training has "
+                "diverged. Lower train.optimizer.lr, or the tables' lr."
+            )
+        metrics, details = self._overall(weight)
+        if self._thorough:
+            metrics |= self._group_auc()
+            details |= self._largest_slices()
+        return from_all_ranks(Evaluation(metrics, details), self._distributed)[0]
+
+    def _overall(self, weight: float) -> tuple[dict[str, float], dict[str, Any]]:
+        curves, chunks = Curves(weight, self._scale), self._all.merged()
+        if self._thorough:
+            chunks = curves.passing(chunks)
+        sums = np.concatenate(list(segment_sums(chunks, self._scale)))
+        metrics = metrics_of(sums[0], self._scale, self._thorough) if len(sums) else {}
+        if not (metrics and self._thorough):
+            return metrics, {}
+        metrics["calibration_error"] = curves.calibration_error()
+        return metrics, {"curves": curves.points()}
+
+    def _group_auc(self) -> dict[str, float]:
+        """The mean AUC of the groups that have both labels, each weighted by its rows' weight."""
+        total = weight = 0.0
+        for groups in segment_sums(self._by_group.merged(), self._scale):
+            mixed = groups[(groups["positive"] > 0) & (groups["negative"] > 0)]
+            weights = mixed["positive"] + mixed["negative"]
+            total += weights @ (mixed["ordered"] / (mixed["positive"] * mixed["negative"]))
+            weight += weights.sum()
+        return {"gauc": float(total / weight)} if weight else {}
+
+    def _largest_slices(self) -> dict[str, Any]:
+        largest = np.zeros(0, SUMS)
+        for slices in segment_sums(self._by_slice.merged(), self._scale):
+            candidates = np.concatenate([largest, slices])
+            largest = candidates[np.argsort(-candidates["rows"], kind="stable")[:MAX_SLICES]]
+        reports = [
+            {"id": int(sums["segment"]), "rows": int(sums["rows"])}
+            | metrics_of(sums, self._scale, thorough=True)
+            for sums in largest
+        ]
+        return {"slices": reports} if reports else {}
+
+
+def _array(column: Column, dtype: torch.dtype) -> np.ndarray:
+    tensor = column.detach() if isinstance(column, Tensor) else torch.tensor(column)
+    return tensor.to("cpu", dtype).reshape(-1).numpy()
