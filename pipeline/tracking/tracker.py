@@ -43,10 +43,15 @@ def track(
     run: Run, settings: Settings, dataset: Dataset, parent_run_id: str | None = None
 ) -> contextlib.AbstractContextManager[Tracker]:
     """Track a training run. Entered again for the same folder, it continues the same MLflow run."""
-    values = settings.model_dump(mode="json")
-    model = model_settings(run.model_choice())
-    values["model"] |= TypeAdapter(type(model)).dump_python(model, mode="json")
+    values = all_settings(settings.model_copy(update={"model": run.model_choice()}))
     return track_folder(run.folder, "train", settings, dataset, values, parent_run_id)
+
+
+def all_settings(settings: Settings) -> dict[str, Any]:
+    """As plain values, with the model's own defaults filled in."""
+    values, model = settings.model_dump(mode="json"), model_settings(settings.model)
+    values["model"] |= TypeAdapter(type(model)).dump_python(model, mode="json")
+    return values
 
 
 @contextlib.contextmanager

@@ -1,0 +1,172 @@
+import base64
+import contextlib
+import json
+import socket
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+from urllib.request import urlopen
+
+import psutil
+import pytest
+
+from pipeline.errors import UserError
+from pipeline.tracking import session
+from pipeline.tracking.journal import FILE_NAME, Journal, read_journal
+from pipeline.tracking.store import Store
+from pipeline.tracking.sync import sync
+from pipeline.tracking.tracker import track
+from tests.tracking.support import DATASET, new_run, play_stage
+
+
+@pytest.fixture(scope="module")
+def tracked(tmp_path_factory):
+    """Two jobs that start a new database together; the second fails."""
+    workdir = tmp_path_factory.mktemp("tracked")
+
+    def job(name):
+        run, settings = new_run(workdir, "model.dim=8", name=name)
+        with contextlib.suppress(ValueError), track(run, settings, DATASET) as tracker:
+            play_stage(tracker, "fm")
+            if name == "broken":
+                raise ValueError("no good")
+            play_stage(tracker)
+        return tracker.mlflow_run_id
+
+    with ThreadPoolExecutor() as pool:
+        ids = list(pool.map(job, ["good", "broken"]))
+    return workdir, Store.of(new_run(workdir)[1].tracking, str(workdir)).client, *ids
+
+
+def steps(client, run_id):
+    return sorted(point.step for point in client.get_metric_history(run_id, "train/loss"))
+
+
+def test_a_run_has_its_settings_data_curves_and_plots(tracked):
+    _, client, good, _ = tracked
+    run = client.get_run(good)
+    assert (run.info.run_name, run.info.status) == ("good", "FINISHED")
+    assert (run.data.params["model.dim"], run.data.params["model.batch_norm"]) == ("8", "false")
+    assert run.inputs.dataset_inputs[0].dataset.digest == "abc123"
+    assert (run.data.metrics["best_valid/auc"], run.data.metrics["test/auc"]) == (0.7, 0.6)
+    assert steps(client, good) == [1, 2, 3]
+    artifacts = {file.path for file in client.list_artifacts(good)}
+    assert artifacts >= {"settings.yaml", "sharding-plan.yaml", "test-curves.png"}
+
+
+def test_a_stage_is_a_nested_run_and_a_failure_is_marked(tracked):
+    _, client, _, broken = tracked
+    run = client.get_run(broken)
+    assert (run.info.status, run.data.tags["error"]) == ("FAILED", "ValueError: no good")
+    nested = f"tags.`mlflow.parentRunId` = '{broken}'"
+    (stage,) = client.search_runs([run.info.experiment_id], nested)
+    assert (stage.info.run_name, stage.info.status) == ("broken: pre-training fm", "FINISHED")
+
+
+def test_sync_sends_a_stopped_and_resumed_run_once(tracked):
+    workdir, client, *_ = tracked
+    run, settings = new_run(workdir, "tracking.enabled=false", name="later")
+    with pytest.raises(KeyboardInterrupt), track(run, settings, DATASET) as tracker:
+        play_stage(tracker)
+        raise KeyboardInterrupt
+    assert tracker.mlflow_run_id is None
+    run_id = sync("later", str(workdir))["later"]
+    assert client.get_run(run_id).info.status == "KILLED"
+
+    run, settings = new_run(workdir, "tracking.enabled=false", "train.epochs=99", name="later")
+    with track(run, settings, DATASET) as tracker:
+        play_stage(tracker, steps=(4, 5))
+    assert sync(None, str(workdir))["later"] == run_id
+    found = client.get_run(run_id)
+    assert (found.info.status, found.data.tags["changed.train.epochs"]) == ("FINISHED", "99")
+    assert steps(client, run_id) == [1, 2, 3, 4, 5]
+
+
+def test_the_ui_opens_on_the_runs(tracked):
+    workdir, client, good, _ = tracked
+    command = [Path(sys.executable).with_name("crossfield"), "ui", f"--workdir={workdir}"]
+    with subprocess.Popen([*command, "--port=0"], stdout=subprocess.PIPE, text=True) as server:
+        try:
+            url = server.stdout.readline().split()[3]
+            page = urlopen(url).read().decode()
+            run = json.load(urlopen(f"{url}/api/2.0/mlflow/runs/get?run_id={good}"))["run"]
+        finally:
+            server.terminate()
+    assert url.startswith("http://127.0.0.1:") and run["info"]["run_name"] == "good"
+    assert f"/experiments/{client.get_run(good).info.experiment_id}/runs" in page
+
+
+def test_a_refusing_server_gets_the_credentials_and_nothing_else_does(tmp_path, caplog):
+    logins = []
+
+    class Refuse(BaseHTTPRequestHandler):
+        def do_GET(self):
+            logins.append(base64.b64decode(self.headers["Authorization"].split()[1]))
+            self.send_error(503)
+
+    with HTTPServer(("127.0.0.1", 0), Refuse) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        uri = f"http://ann:hunter2%21@127.0.0.1:{server.server_port}"
+        run, settings = new_run(tmp_path, f"tracking.uri={uri}")
+        with track(run, settings, DATASET) as tracker:
+            play_stage(tracker)
+            arguments = str([child.cmdline() for child in psutil.Process().children()])
+        server.shutdown()
+    assert set(logins) == {b"ann:hunter2!"} and tracker.mlflow_run_id is None
+    assert f"crossfield sync {run.folder}" in caplog.text and "sender" in arguments
+    saved = "".join(file.read_text() for file in tmp_path.rglob("*") if file.is_file())
+    assert "hunter2" not in saved + caplog.text + arguments
+
+
+def test_a_hung_server_is_waited_for_once(tmp_path, caplog, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as hung:
+        uri = f"tracking.uri=http://127.0.0.1:{hung.getsockname()[1]}"
+        with session.tracking_session(new_run(tmp_path, uri)[1]):
+            for name, patience in (("first", 0.2), ("second", 600)):
+                monkeypatch.setattr(session, "SERVER_PATIENCE", patience)
+                run, settings = new_run(tmp_path, uri, name=name)
+                with track(run, settings, DATASET) as tracker:
+                    play_stage(tracker)
+    assert caplog.text.count("no answer in time") == 2
+    assert read_journal(run.folder)[0][-1]["status"] == "finished"
+
+
+JOB = """
+from pipeline.config.settings import Settings
+from pipeline.tracking.session import tracking_session
+
+with tracking_session(Settings()) as session:
+    session._news.acquire()
+    session._news.wait_for(lambda: session._loaded or session._exited)
+    print(session._loaded, flush=True)
+    input()
+"""
+
+
+def test_the_sender_ignores_the_users_modules_and_dies_with_a_killed_job(tmp_path):
+    for name in ("models.py", "pipeline.py", "mlflow.py"):
+        (tmp_path / name).write_text("raise SystemExit")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-P", "-c", JOB], cwd=tmp_path, **pipes) as job:
+        assert job.stdout.readline() == b"True\n"
+        (sender,) = psutil.Process(job.pid).children()
+        job.kill()
+    alive = psutil.wait_procs([sender], timeout=5)[1]
+    assert all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
+
+
+def test_a_torn_line_is_dropped_and_a_later_format_refused(tmp_path):
+    run, _ = new_run(tmp_path)
+    Journal(run.folder).write("Opened", key="first")
+    with open((run.folder / FILE_NAME).uri, "a") as stream:
+        stream.write('{"kind": "Trai')
+    journal = Journal(run.folder)
+    journal.write("Closed")
+    assert journal.key == "first"
+    assert [record["kind"] for record in read_journal(run.folder)[0]] == ["Opened", "Closed"]
+    journal.write("Opened", format_version=2)
+    with pytest.raises(UserError, match="Upgrade Crossfield"):
+        read_journal(run.folder)
