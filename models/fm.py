@@ -15,6 +15,7 @@ class FM(Model):
 
     paper = "Rendle, ICDM 2010"
     Settings = VectorSettings
+    pretrain = False  # a model on these tables may start from an FM, trained as the stage `fm`
 
     def __init__(self, features: Features, settings: VectorSettings) -> None:
         super().__init__(features, settings)
@@ -25,15 +26,9 @@ class FM(Model):
     def forward(self, inputs: Inputs) -> Tensor:
         return self.first_order(inputs["linear"]) + pair_sum(inputs["vectors"])
 
-
-class StartsFromFM(FM):
-    """A model on an FM's tables and w0, which a stage named `fm` trains first if `pretrain`."""
-
     def pretraining(self) -> dict[str, Model]:
-        if not self.settings.pretrain:
-            return {}
-        return {"fm": FM(self.features, VectorSettings(self.settings.dim))}
+        return {"fm": FM(self.features, VectorSettings(self.settings.dim))} if self.pretrain else {}
 
     def start_from(self, stages: Mapping[str, Model]) -> None:
-        if "fm" in stages:
-            self.first_order.load_state_dict(stages["fm"].get_submodule("first_order").state_dict())
+        if isinstance(fm := stages.get("fm"), FM):
+            self.first_order.load_state_dict(fm.first_order.state_dict())

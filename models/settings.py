@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
+from typing import ClassVar
 
 from models.base import Table
 from models.features import Field
@@ -16,7 +17,7 @@ class CheckedSettings:
             value = getattr(self, name)
             values = tuple(value.values()) if isinstance(value, Mapping) else value
             if name.endswith("dropout"):
-                if not 0 <= value < 1:
+                if value is not None and not 0 <= value < 1:
                     raise ValueError(f"{name} must be at least 0 and below 1, not {value}.")
                 continue
             for size in values if isinstance(values, tuple) else (values,):
@@ -38,6 +39,13 @@ class DeepSettings(VectorSettings):
     """Share of hidden units dropped in training."""
     batch_norm: bool = False
     """Normalise each hidden layer over the batch."""
+
+    needs_hidden: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.needs_hidden and not self.hidden:
+            raise ValueError("hidden needs at least one layer, as in model.hidden=[128].")
 
 
 @dataclass(frozen=True)

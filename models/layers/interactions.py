@@ -53,5 +53,12 @@ class Pairs(nn.Module):
         return (e @ e.mT).flatten(1).index_select(1, self.i * e.shape[1] + self.j)
 
     def products(self, e: Tensor) -> Tensor:
-        """e_i * e_j: [B, F, d] → [B, P, d]."""
-        return e.index_select(1, self.i) * e.index_select(1, self.j)
+        """e_i * e_j: [B, F, d] → [P, B, d]. With the pairs first, whole blocks are copied."""
+        e = autocast(e.transpose(0, 1)).contiguous()
+        return e.index_select(0, self.i) * e.index_select(0, self.j)
+
+
+def autocast(x: Tensor) -> Tensor:
+    """x in the precision of matrix products, for large element-wise work that feeds one."""
+    enabled = torch.is_autocast_enabled(x.device.type)
+    return x.to(torch.get_autocast_dtype(x.device.type)) if enabled else x

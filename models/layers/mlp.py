@@ -17,7 +17,7 @@ def linear(width: int, out: int, bias: bool = True) -> nn.Linear:
 
 
 class Score(nn.Module):
-    """w·x + b: [B, width] → [B]."""
+    """w·x + b: [B, width] → [B], in the precision of the weights."""
 
     def __init__(self, width: int, bias: bool = True) -> None:
         super().__init__()
@@ -25,8 +25,7 @@ class Score(nn.Module):
         self.bias = nn.Parameter(torch.zeros(())) if bias else 0.0
 
     def forward(self, x: Tensor) -> Tensor:
-        # Not a matrix product, which autocast would round to three digits.
-        return (x * self.weight).sum(-1) + self.bias
+        return functional.linear(x, self.weight).squeeze(-1).to(self.weight.dtype) + self.bias
 
 
 class BatchNorm(nn.BatchNorm1d):
@@ -45,8 +44,8 @@ class Dropout(nn.Dropout):
         if not (self.training and self.p and x.is_cpu):
             return super().forward(x)
         draws = torch.randint(-(2**63), 2**63 - 1, ((x.numel() + 3) // 4,)).view(torch.int16)
-        kept = draws[: x.numel()].view(x.shape) >= int(self.p * 2**16) - 2**15
-        return x * kept / (1 - self.p)
+        kept = draws[: x.numel()].view(x.shape).ge_(int(self.p * 2**16) - 2**15)  # 0 or 1
+        return x * kept.to(x.dtype).div_(1 - self.p)
 
 
 class MLP(nn.Sequential):

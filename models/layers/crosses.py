@@ -1,0 +1,41 @@
+"""Crossed features: one id for each combination of several fields' ids."""
+
+import math
+from collections.abc import Mapping
+
+import torch
+
+from models.features import Bag, Field
+
+# Both are below 2³¹, as ids are, so no product overflows 64 bits.
+PRIME, MULTIPLIER = 2_147_483_647, 1_583_458_089
+
+
+class Cross:
+    """Numbers the combinations exactly if `max_size` ids are enough, and else hashes them."""
+
+    def __init__(self, parts: list[Field], max_size: int) -> None:
+        name = "_x_".join(part.name for part in parts)
+        multi_hot = [part for part in parts if part.pooling != "one"]
+        if len(set(parts)) < max(2, len(parts)) or len(multi_hot) > 1:
+            raise ValueError(
+                f"cannot cross [{', '.join(part.name for part in parts)}]: name two or more "
+                "different features, of which at most one is multi-hot."
+            )
+        combinations = math.prod(part.size for part in parts)
+        self.parts, self.hashed = parts, combinations > max_size
+        self.longest = (multi_hot or parts)[0]
+        self.field = Field(name, min(combinations, max_size), name, self.longest.pooling)
+
+    def __call__(self, bags: Mapping[str, Bag]) -> Bag:
+        """An id for each id of the multi-hot part, with its weight."""
+        longest = bags[self.longest.name]
+        crossed = torch.zeros_like(longest.ids, dtype=torch.int64)
+        for part in self.parts:
+            ids = bags[part.name].ids
+            if longest.lengths is not None and part != self.longest:
+                ids = ids.repeat_interleave(longest.lengths, 0, output_size=crossed.shape[0])
+            crossed = (crossed * part.size + ids) % PRIME
+        if self.hashed:
+            crossed = crossed * MULTIPLIER % PRIME % self.field.size
+        return longest._replace(ids=crossed.to(longest.ids.dtype))
