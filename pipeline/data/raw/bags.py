@@ -1,0 +1,64 @@
+"""Multi-hot cells, from separated text or from lists."""
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from pipeline.config.schema import Column
+from pipeline.data.raw.limits import MAX_VALUES_IN_CELL
+from pipeline.data.raw.values import Converted, as_text
+
+
+def to_bags(cells: pl.Series, column: Column) -> Converted:
+    """Lists of text, or of (value, weight) if weighted. Null where the whole cell is missing."""
+    if cells.dtype in (pl.List, pl.Array):
+        lists = cells.arr.to_list() if cells.dtype == pl.Array else cells
+    else:
+        lists = _split(as_text(cells), column.separator)
+    lengths = lists.list.len().fill_null(0)
+    too_long = lengths > MAX_VALUES_IN_CELL
+    if too_long.any():
+        lists, lengths = lists.list.head(MAX_VALUES_IN_CELL), lengths.clip(0, MAX_VALUES_IN_CELL)
+    items = lists.filter(lengths > 0).explode()
+    rows = np.repeat(np.arange(len(lists)), lengths.to_numpy())
+    expected = f"a list within the limit of {MAX_VALUES_IN_CELL:,} values"
+    if column.pooling != "weighted":
+        items = as_text(items)
+        return Converted(_regroup(items, items.is_not_null(), rows, lists), too_long, expected)
+    if items.dtype == pl.Struct:
+        value, weight = items.struct.unnest().get_columns()[:2]
+    else:
+        items = as_text(items)
+        value, weight = items.str.extract_groups(r"(?s)^(.*):\s*(.*)$").struct.unnest()
+    value, weight = as_text(value), weight.cast(pl.Float32, strict=False)
+    sound = value.is_not_null() & weight.is_finite().fill_null(False)
+    unreadable = too_long.clone().scatter(rows[(items.is_not_null() & ~sound).to_numpy()], True)
+    pairs = pl.DataFrame({"value": value, "weight": weight}).to_struct()
+    expected = f"up to {MAX_VALUES_IN_CELL:,} pairs of value:weight"
+    return Converted(_regroup(pairs, sound, rows, lists), unreadable, expected)
+
+
+def _split(text: pl.Series, separator: str) -> pl.Series:
+    """Also `['a', 'b']`, which is how pandas and JSON write a list."""
+    cell = pl.first()
+    listed = cell.str.starts_with("[") & cell.str.ends_with("]") & ~cell.str.contains(r"\].*\[")
+    inner = cell.str.strip_prefix("[").str.strip_suffix("]")
+    quoted = inner.str.extract_all(r"""'[^']*'|"[^"]*"|[^,\s]+""")
+    items = quoted.list.eval(pl.element().str.replace(r"""(?s)^['"](.*)['"]$""", "$1"))
+    if not text.str.starts_with("[").any():
+        return text.str.split(separator)
+    return (
+        text.to_frame()
+        .select(pl.when(listed).then(items).otherwise(cell.str.split(separator)))
+        .to_series()
+    )
+
+
+def _regroup(items: pl.Series, kept: pl.Series, rows: np.ndarray, lists: pl.Series) -> pl.Series:
+    """The kept items, each in the list of its row."""
+    lengths = np.bincount(rows[kept.to_numpy()], minlength=len(lists))
+    offsets = np.concatenate([[0], lengths.cumsum()])
+    missing = lists.is_null().to_arrow()
+    return pl.Series(
+        pa.LargeListArray.from_arrays(offsets, items.filter(kept).to_arrow(), mask=missing)
+    )

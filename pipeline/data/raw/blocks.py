@@ -1,0 +1,80 @@
+"""A text piece as blocks of whole rows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from pipeline.data.raw.limits import MAX_LINE_BYTES
+from pipeline.data.raw.pieces import Piece
+from pipeline.data.raw.streams import open_text
+
+BLOCK_BYTES = 32 << 20
+
+
+@dataclass(frozen=True)
+class Block:
+    text: bytes  # ends with a line end
+    offset: int  # in the file's text
+    line: int | None = None  # the number of its first line, where that costs nothing to know
+
+
+def read_blocks(piece: Piece, encoding: str) -> Iterator[Block]:
+    return _streamed(piece, encoding) if piece.stop is None else _ranged(piece, piece.stop)
+
+
+def line_number(piece: Piece, offset: int) -> int:
+    """Reads a plain file up to the offset."""
+    with piece.file.open_read() as stream:
+        sizes = (min(BLOCK_BYTES, offset - start) for start in range(0, offset, BLOCK_BYTES))
+        return 1 + sum(stream.read(size).count(b"\n") for size in sizes)
+
+
+def find_long_line(text: bytes) -> int | None:
+    """The offset of the first line past the limit."""
+    start = 0
+    while len(text) - start > MAX_LINE_BYTES:
+        end = text.rfind(b"\n", start, start + MAX_LINE_BYTES + 1)
+        if end < 0:
+            return start
+        start = end + 1
+    return None
+
+
+def _ranged(piece: Piece, stop: int) -> Iterator[Block]:
+    """Neighbouring pieces compute the boundary between them in the same way."""
+    with piece.file.open_read() as stream:
+
+        def read(start: int, end: int) -> bytes:
+            return stream.read_at(end - start, start)
+
+        def boundary(offset: int) -> int:
+            if offset in (piece.form.start, stream.size()):
+                return offset
+            return piece.form.dialect.last_row_start(read, piece.form.start, offset)
+
+        start = boundary(piece.start)
+        for cut in [*range(piece.start + 2 * BLOCK_BYTES, stop, 2 * BLOCK_BYTES), stop]:
+            if (end := boundary(cut)) > start:
+                yield Block(_ended(read(start, end)), start)
+                start = end
+
+
+def _streamed(piece: Piece, encoding: str) -> Iterator[Block]:
+    form = piece.form
+    with open_text(piece.file, form.container, encoding) as stream:
+
+        def read(size: int) -> bytes:
+            return stream.read(size).replace(b"\r", b"\n") if form.cr_only else stream.read(size)
+
+        offset, line = form.start, 1 + read(form.start).count(b"\n")
+        text = read(BLOCK_BYTES)
+        while more := read(BLOCK_BYTES):
+            end = form.dialect.last_row_start(lambda a, b, text=text: text[a:b], 0, len(text))
+            if end:
+                yield Block(_ended(text[:end]), offset, line)
+            offset, line, text = offset + end, line + text.count(b"\n", 0, end), text[end:] + more
+        if text:
+            yield Block(_ended(text), offset, line)
+
+
+def _ended(text: bytes) -> bytes:
+    return text if text.endswith(b"\n") else text + b"\n"

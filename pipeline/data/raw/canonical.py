@@ -1,0 +1,65 @@
+"""Canonical frames: what every reader gives, and what the encoder takes.
+
+| Role                                  | Column                                              |
+|---------------------------------------|-----------------------------------------------------|
+| label, weight                         | Float32                                             |
+| dense, time                           | Float64, null for missing                           |
+| categorical, user, item, group, title | String, null for missing                            |
+| multi_hot                             | List(String); `NAME/weights` List(Float32) beside it |
+
+Without `need_label` a frame holds the features alone.
+"""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from pipeline.config.schema import Column, Schema
+from pipeline.data.raw.bags import to_bags
+from pipeline.data.raw.convert import Converter
+from pipeline.data.raw.form import about
+from pipeline.data.raw.layout import Wanted
+from pipeline.data.raw.side import join_side_files
+from pipeline.errors import UserError
+
+
+def canonical_frame(
+    frame: pl.DataFrame, schema: Schema, need_label: bool = True, keep: Sequence[str] = ()
+) -> pl.DataFrame:
+    """For a table in memory. Its rows are counted from 1 in errors."""
+    wanted, header, cells = Wanted(schema, need_label, keep), frame.columns, frame.get_columns()
+    with about("The input"):
+        places = wanted.select(wanted.by_header(header), header)
+    raw = {name: cells[place] for name, place in places.items()}
+    columns, faults = Converter(schema, need_label, schema.decimal).convert(raw)
+    if faults:
+        raise UserError(f"Row {min(faults) + 1}: {faults[min(faults)]}.")
+    return assemble(columns, raw, wanted, len(frame))
+
+
+def assemble(
+    columns: dict[str, pl.Series], raw: dict[str, pl.Series], wanted: Wanted, rows: int
+) -> pl.DataFrame:
+    """Joins the side files, and fills in the optional columns that are still absent."""
+    columns = join_side_files(columns, wanted.schema, wanted.outputs)
+    frame = {}
+    for name in wanted.outputs:
+        column = wanted.schema.columns[name]
+        values = columns[name] if name in columns else _absent(column, rows)
+        if column.role == "multi_hot":
+            values = values.fill_null([])
+        if column.pooling == "weighted":
+            frame[name] = values.list.eval(pl.element().struct.field("value"))
+            frame[f"{name}/weights"] = values.list.eval(pl.element().struct.field("weight"))
+        else:
+            frame[name] = values
+    return pl.DataFrame(frame | {name: raw[name] for name in raw if name.startswith("keep/")})
+
+
+def _absent(column: Column, rows: int) -> pl.Series:
+    if column.role in ("label", "weight"):
+        return pl.ones(rows, pl.Float32, eager=True)
+    if column.role == "multi_hot":
+        return to_bags(pl.repeat(None, rows, dtype=pl.String, eager=True), column).values
+    kind = pl.Float64 if column.role in ("dense", "time") else pl.String
+    return pl.repeat(None, rows, dtype=kind, eager=True)

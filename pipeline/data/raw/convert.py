@@ -1,0 +1,89 @@
+"""Turns raw columns, already under the schema's names, into canonical ones."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import polars as pl
+
+from pipeline.config.schema import Column, Schema
+from pipeline.data.raw.bags import to_bags
+from pipeline.data.raw.numbers import to_labels, to_numbers
+from pipeline.data.raw.times import to_part, to_times
+from pipeline.data.raw.values import Converted, as_text
+from pipeline.errors import UserError
+
+_TEXT_ROLES = ("categorical", "user", "item", "group", "title", "ignored")
+_NEVER_EMPTY = ("label", "weight", "time", "user", "item")  # in rows to train on
+
+
+@dataclass(frozen=True)
+class Converter:
+    schema: Schema
+    need_label: bool
+    decimal: str | None = None
+    tidy: bool = False  # the text is known to be canonical already
+
+    def convert(self, raw: dict[str, pl.Series]) -> tuple[dict[str, pl.Series], dict[int, str]]:
+        """The canonical columns, and the first fault of each row that has any.
+
+        Columns of one kind are joined end to end and converted at once. Joining copies nothing,
+        and for a single row it turns hundreds of Polars calls into a few.
+        """
+        kinds: dict[object, list[str]] = defaultdict(list)
+        for name, column in self.schema.columns.items():
+            if (cells := raw.get(column.source or name)) is not None:
+                alike = column.role in ("dense", "categorical") and column.source is None
+                kinds[(column.role, cells.dtype) if alike else name].append(name)
+        columns: dict[str, pl.Series] = {}
+        faults: dict[int, str] = {}
+        for names in kinds.values():
+            column = self.schema.columns[names[0]]
+            if self._is_only_a_source(names[0]):
+                continue
+            sources = [self.schema.columns[name].source or name for name in names]
+            cells, rows = pl.concat([raw[name] for name in sources]), len(raw[sources[0]])
+            try:
+                values, unreadable, expected = self._convert(cells, column)
+            except pl.exceptions.PolarsError as error:
+                raise UserError(
+                    f"{sources[0]} holds {cells.dtype} values, which cannot be read as "
+                    f"{column.role}. Give it another role; lists are multi_hot."
+                ) from error
+            columns |= {name: values.slice(i * rows, rows) for i, name in enumerate(names)}
+            if unreadable is not None and unreadable.any():
+                for at, cell in zip(unreadable.arg_true(), cells.filter(unreadable), strict=True):
+                    cause = f"{sources[at // rows]} is {_shown(cell)}, which is not {expected}"
+                    faults.setdefault(at % rows, cause)
+            if self.need_label and column.role in _NEVER_EMPTY and values.has_nulls():
+                for row in values.is_null().arg_true():
+                    faults.setdefault(row, f"{names[0]} is empty")
+        return columns, faults
+
+    def _is_only_a_source(self, name: str) -> bool:
+        role = self.schema.columns[name].role
+        is_key = any(side.key == name for side in self.schema.side_files.values())
+        return not is_key and (role == "ignored" or (role == "time" and not self.need_label))
+
+    def _convert(self, cells: pl.Series, column: Column) -> Converted:
+        if column.source and column.part:
+            return to_part(cells, self.schema.columns[column.source].time_format, column.part)
+        if column.role in _TEXT_ROLES:
+            return Converted(cells if self.tidy else as_text(cells))
+        if column.role == "multi_hot":
+            return to_bags(cells, column)
+        if column.role == "label":
+            return to_labels(cells, column, self.decimal)
+        if column.role == "time":
+            return to_times(cells, column.time_format)
+        numbers, unreadable, expected = to_numbers(cells, self.decimal)
+        if column.role == "weight":
+            unreadable = numbers < 0 if unreadable is None else (numbers < 0) | unreadable
+            return Converted(numbers.cast(pl.Float32), unreadable, "a weight of 0 or more")
+        return Converted(numbers, unreadable, expected)
+
+
+def _shown(cell: object) -> str:
+    if isinstance(cell, pl.Series):
+        return f"a list of {len(cell):,}"
+    text = str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
+    return repr(text if len(text) <= 40 else f"{text[:40]}...")

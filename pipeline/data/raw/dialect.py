@@ -1,0 +1,92 @@
+"""Where rows and cells end in delimited text.
+
+A quote opens a cell only at the cell's start, and the cell may then hold separators and line ends.
+Any other quote, as in `5" disk` or `"Weird Al" Yankovic`, is text.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+from pipeline.data.raw.limits import MAX_LINE_BYTES
+
+_OPENED = rb'"[^"]*+(?:""[^"]*+)*+'
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: bytes
+    quoted: bool = True
+
+    def has_quotes(self, text: bytes) -> bool:
+        return self.quoted and b'"' in text
+
+    def rows(self, text: bytes) -> list[bytes]:
+        """Of text that ends with a line end. Each row is without its final `\\n`."""
+        if not self.has_quotes(text):
+            return text.split(b"\n")[:-1]
+        return self._row.findall(text)
+
+    def cells(self, row: bytes) -> list[bytes]:
+        """Without their quotes."""
+        row = row.rstrip(b"\r")
+        if not self.has_quotes(row):
+            return row.split(self.separator)
+        found = self._cell.findall(row + self.separator)
+        return [quoted.replace(b'""', b'"') or plain for quoted, plain in found]
+
+    def has_open_quote(self, row: bytes) -> bool:
+        return self.has_quotes(row) and self._end_of_rows(row + b"\n") == 0
+
+    def last_row_start(self, read: Callable[[int, int], bytes], first: int, offset: int) -> int:
+        """Where the row that holds byte `offset` starts, given that one starts at `first`.
+
+        A line end just before `offset` may lie in a quoted cell. Rather than read all that comes
+        before, parse a window twice, as if it began outside quotes and inside them. Nearly always
+        the two agree, or one implies a row past the limit; otherwise the window grows.
+        """
+        reach = 3 * MAX_LINE_BYTES
+        while True:
+            start = max(first, offset - reach)
+            window = read(start, offset)
+            line_start = window.rfind(b"\n") + 1
+            if not line_start:
+                return first if start == first else offset  # the reader refuses so long a line
+            if not self.has_quotes(window):
+                return start + line_start
+            lines = window[0 if start == first else window.find(b"\n") + 1 : line_start]
+            tails = {len(lines) - self._end_of_rows(lines)}
+            if start > first:
+                tails.add(len(lines) + 1 - self._end_of_rows(b'"' + lines))
+            tails = {tail for tail in tails if tail <= MAX_LINE_BYTES}
+            if len(tails) < 2:
+                return start + line_start - max(tails, default=0)
+            reach *= 4
+
+    def _end_of_rows(self, lines: bytes) -> int:
+        """Stops before a row whose quote is still open at the end."""
+        found = self._whole_rows.match(lines)
+        return found.end() if found else 0
+
+    @cached_property
+    def _opened(self) -> bytes:
+        return rb"(?:^|(?<=%b))%b" % (re.escape(self.separator), _OPENED)
+
+    @cached_property
+    def _closed(self) -> bytes:
+        return rb'%b"(?=%b|\r*\n)' % (self._opened, re.escape(self.separator))
+
+    @cached_property
+    def _row(self) -> re.Pattern[bytes]:
+        return re.compile(rb'((?:[^"\n]++|%b|")*+)\n' % self._closed, re.MULTILINE)
+
+    @cached_property
+    def _whole_rows(self) -> re.Pattern[bytes]:
+        row = rb'(?:[^"\n]++|%b|(?!%b\Z)")*+\n' % (self._closed, self._opened)
+        return re.compile(rb"(?:%b)*+" % row, re.MULTILINE)
+
+    @cached_property
+    def _cell(self) -> re.Pattern[bytes]:
+        cell = rb'(?:"([^"]*+(?:""[^"]*+)*+)"|(.*?))%b' % re.escape(self.separator)
+        return re.compile(cell, re.DOTALL)

@@ -1,0 +1,80 @@
+"""Numbers and labels, from text as people write it."""
+
+import re
+from collections.abc import Iterable
+
+import polars as pl
+
+from pipeline.config.schema import Column
+from pipeline.data.raw.values import Converted, as_text
+
+MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", r"\n", "?", "-"]
+YES = ["1", "+1", "true", "t", "yes", "y", "click", "clicked", "positive"]
+NO = ["0", "-1", "false", "f", "no", "n", "no click", "not clicked", "negative"]
+
+# A number with this decimal mark, and perhaps its thousands set apart.
+_WRITTEN = {
+    mark: rf"^[-+]?([1-9]\d{{0,2}}({groups}\d{{3}})+|\d*)({re.escape(mark)}\d*)?([eE][-+]?\d+)?$"
+    for mark, groups in ((".", r"[,'’\s]"), (",", r"[.'’\s]"))
+}
+_LARGEST = 3.4e38  # of float32, in which models compute
+
+
+def decimal_mark(cells: Iterable[str]) -> str | None:
+    """The mark that some cells prove and none contradicts. `1,234` proves nothing."""
+    readings = ([mark for mark in ".," if re.match(_WRITTEN[mark], cell)] for cell in cells)
+    proven = {marks[0] for marks in readings if len(marks) == 1}
+    return proven.pop() if len(proven) == 1 else None
+
+
+def to_numbers(cells: pl.Series, decimal: str | None) -> Converted:
+    """Float64, with null for missing."""
+    if cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.Null):
+        numbers, unreadable = cells.cast(pl.Float64), None
+    else:
+        numbers, unreadable = _parse(cells.cast(pl.String), decimal)
+    if numbers.is_finite().all() and max(numbers.max() or 0, -(numbers.min() or 0)) < _LARGEST:  # type: ignore[operator, type-var]
+        return Converted(numbers, unreadable, "a number")
+    numbers = numbers.fill_nan(None)
+    huge = (numbers.abs() >= _LARGEST).fill_null(False)
+    return Converted(numbers, huge if unreadable is None else huge | unreadable, "a finite number")
+
+
+def to_labels(cells: pl.Series, column: Column, decimal: str | None) -> Converted:
+    if column.rating or column.threshold is not None:
+        labels, unreadable, expected = to_numbers(cells, decimal)
+        if column.threshold is not None:
+            labels = labels >= column.threshold
+        return Converted(labels.cast(pl.Float32), unreadable, expected)
+    if column.positive is not None:
+        positive = as_text(pl.Series([column.positive])).str.to_lowercase()
+        return Converted((as_text(cells).str.to_lowercase() == positive[0]).cast(pl.Float32))
+    if cells.dtype.is_numeric():
+        numbers = cells.cast(pl.Float32)
+        labels, known = numbers == 1, (numbers == 0) | (numbers.abs() == 1)
+    else:
+        words = as_text(cells).str.to_lowercase().str.replace(r"^([-+]?[01]),0+$", "$1")
+        labels, known = words.is_in(YES), words.is_in(YES + NO)
+    expected = "a label: 0/1, ±1 or yes/no. For others, set its `threshold`, `positive` or `rating`"
+    return Converted(labels.cast(pl.Float32), ~known, expected)
+
+
+def _parse(cells: pl.Series, decimal: str | None) -> tuple[pl.Series, pl.Series | None]:
+    numbers = cells.cast(pl.Float64, strict=False)
+    if decimal != "," and numbers.null_count() == cells.null_count():
+        return numbers, None
+    text = pl.first().str.strip_chars().str.replace("−", "-", literal=True)
+    point, comma = (
+        pl.when(text.str.contains(pattern))
+        .then(text.str.replace_all(rf"[^\deE+\-{mark}]", "").str.replace(",", "."))
+        .cast(pl.Float64, strict=False)
+        for mark, pattern in _WRITTEN.items()
+    )
+    if decimal is None:  # `1.234` is a fraction, but `1,234` could be either
+        unclear = text.str.contains(r"^[-+]?[1-9]\d{0,2},\d{3}$")
+        number = pl.when(~unclear).then(pl.coalesce(point, comma))
+    else:
+        number = point if decimal == "." else comma
+    bad = number.is_null() & ~text.str.to_lowercase().is_in(MISSING)
+    frame = cells.to_frame().lazy().select(number=number, bad=bad.fill_null(False)).collect()
+    return frame["number"], frame["bad"]

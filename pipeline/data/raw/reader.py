@@ -1,0 +1,39 @@
+"""Reads raw files as canonical frames."""
+
+from collections.abc import Iterator, Sequence
+
+import polars as pl
+
+from pipeline.config.schema import Schema
+from pipeline.data.raw.blocks import BLOCK_BYTES
+from pipeline.data.raw.canonical import assemble
+from pipeline.data.raw.layout import Wanted
+from pipeline.data.raw.pieces import Piece, plan_pieces
+from pipeline.data.raw.rows import OnRejected, Rejected, read_rows
+from pipeline.errors import UserError
+from pipeline.storage import Location
+
+__all__ = ["Rejected", "read_file", "read_piece"]
+
+
+def read_piece(
+    piece: Piece, schema: Schema, on_rejected: OnRejected | None = None
+) -> Iterator[pl.DataFrame]:
+    """Frames of bounded size, none of them empty, the same on every run.
+
+    A malformed row is an error, unless `on_rejected` is there to take it.
+    """
+    wanted = Wanted(schema, piece.need_label)
+    for rows in read_rows(piece, schema, on_rejected):
+        yield assemble(rows.columns, rows.raw, wanted, rows.count)
+
+
+def read_file(
+    file: Location, schema: Schema, need_label: bool = True, keep: Sequence[str] = ()
+) -> pl.DataFrame:
+    """A whole file in memory."""
+    pieces = plan_pieces([file], schema, BLOCK_BYTES, need_label, keep)
+    frames = [frame for piece in pieces for frame in read_piece(piece, schema)]
+    if not frames:
+        raise UserError(f"{file} is empty: it has no rows.")
+    return pl.concat(frames)

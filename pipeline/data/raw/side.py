@@ -1,0 +1,132 @@
+"""Side files: tables of users or items, joined to the log by key."""
+
+import io
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import TypeVar
+
+import polars as pl
+
+from pipeline.config.schema import Column, Schema, SideFile
+from pipeline.data.raw.blocks import BLOCK_BYTES
+from pipeline.data.raw.pieces import plan_pieces
+from pipeline.data.raw.rows import read_rows
+from pipeline.errors import UserError
+from pipeline.storage import Location
+
+S = TypeVar("S", bound=Schema)
+_STORED = ".side.parquet"
+
+
+def settle(schema: S, files: Sequence[Location]) -> S:
+    """The schema as this log bears it out: its side files found, its absent columns ignored."""
+    found = {}
+    for name, side in schema.side_files.items():
+        if file := _find(side, files[0].parent):
+            found[name] = side.model_copy(update={"path": file.uri})
+        elif not side.optional:
+            raise UserError(f"data.side_files.{name}: there is no {side.path} beside {files[0]}.")
+    settled = schema.model_copy(update={"side_files": found})
+    if not any(column.optional for column in schema.columns.values()):
+        return settled
+    unjoined = schema.joined - settled.joined
+    form = plan_pieces(files[:8], schema, 1 << 60)[0].form
+    present = {*form.places, *form.constants, *settled.joined}
+    columns = {}
+    for name, column in schema.columns.items():
+        source = schema.columns[column.source or name]
+        if not source.optional or (column.source or name) in present:
+            columns[name] = column
+        elif name not in unjoined and column.source is None:  # other files may still have it
+            columns[name] = column.model_copy(update={"role": "ignored"})
+    return settled.model_copy(update={"columns": columns})
+
+
+def store_side_files(schema: Schema, encoding_folder: Location) -> None:
+    """Only the columns that are joined: the rest of a users file does not belong in a model."""
+    for name in schema.side_files:
+        content = io.BytesIO()
+        side_table(schema, name).write_parquet(content)
+        (encoding_folder / f"{name}{_STORED}").write_bytes(content.getbuffer())
+
+
+def with_stored_side_files(schema: S, encoding_folder: Location) -> S:
+    stored = {
+        name: side.model_copy(update={"path": (encoding_folder / f"{name}{_STORED}").uri})
+        for name, side in schema.side_files.items()
+    }
+    return schema.model_copy(update={"side_files": stored})
+
+
+def join_side_files(
+    columns: dict[str, pl.Series], schema: Schema, wanted: Sequence[str]
+) -> dict[str, pl.Series]:
+    """A value in the log wins, then the earlier side file. An unknown key gives missing values."""
+    columns = dict(columns)
+    for name, side in schema.side_files.items():
+        lacking = [
+            n for n in side.gives if n in wanted and (n not in columns or columns[n].has_nulls())
+        ]
+        if not lacking or side.key not in columns:
+            continue
+        table, keys = side_table(schema, name), columns[side.key]
+        # A search, since a join would scan the whole table for each request to a server.
+        rows = table[side.key].search_sorted(keys).clip(0, len(table) - 1)
+        rows = rows.set(table[side.key].gather(rows).ne_missing(keys), None)
+        for column in table.select(n for n in lacking if n in table.columns):
+            own, joined = columns.get(column.name), column.gather(rows)
+            columns[column.name] = (
+                joined if own is None else own.zip_with(own.is_not_null(), joined)
+            )
+    return columns
+
+
+def side_table(schema: Schema, name: str) -> pl.DataFrame:
+    """In canonical columns, sorted by key. A process reads each file once."""
+    side = schema.side_files[name]
+    info = Location.of(side.path).info()
+    if not info.is_file:
+        raise UserError(f"The side file {side.path} does not exist.")
+    described = _schema_of(side, schema).model_dump_json()
+    return _read(side.model_dump_json(), described, (info.size, info.mtime_ns))
+
+
+def _find(side: SideFile, folder: Location) -> Location | None:
+    is_absolute = side.path.startswith(("/", "~")) or "://" in side.path
+    file = Location.of(side.path if is_absolute else folder / side.path)
+    candidates = (Location(file.uri + suffix) for suffix in ("", ".gz", ".zst"))
+    return next((candidate for candidate in candidates if candidate.info().is_file), None)
+
+
+def _schema_of(side: SideFile, schema: Schema) -> Schema:
+    ignored = Column(role="ignored")
+    columns = {name: schema.columns.get(name, ignored) for name in side.columns}
+    columns[side.key] = Column(role="item", aliases=columns[side.key].aliases)  # never empty
+    columns = {n: c.model_copy(update={"optional": False}) for n, c in columns.items()}
+    for name, flags in side.flags.items():
+        role = "dense" if name in schema.named("multi_hot") else "ignored"
+        columns |= {flag: Column(role=role) for flag in flags}
+    form = side.model_dump(include={"separator", "header", "encoding"})
+    return Schema.model_construct(columns=columns, **form)
+
+
+@lru_cache(maxsize=16)
+def _read(side_json: str, schema_json: str, _version: object) -> pl.DataFrame:
+    side, schema = SideFile.model_validate_json(side_json), Schema.model_validate_json(schema_json)
+    file = Location.of(side.path)
+    if side.path.endswith(_STORED):
+        return pl.read_parquet(file.read_bytes()).rechunk()
+    pieces = plan_pieces([file], schema, BLOCK_BYTES)
+    parts = [rows.columns for piece in pieces for rows in read_rows(piece, schema, None)]
+    if not parts:
+        raise UserError(f"{file} is empty: it has no rows.")
+    table = pl.concat(map(pl.DataFrame, parts))
+    for name, flags in side.flags.items():
+        if flags[0] in table.columns:
+            raised = [pl.when(pl.col(flag) != 0).then(pl.lit(flag)) for flag in flags]
+            table = table.with_columns(pl.concat_list(raised).list.drop_nulls().alias(name))
+            table = table.drop(flags)
+    table = table.unique().sort(side.key).rechunk()
+    if len(repeated := table[side.key].filter(table[side.key].is_duplicated())):
+        raise UserError(f"{file} has different rows for {side.key} {repeated[0]}. Keep one.")
+    return table
