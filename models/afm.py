@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor, nn
 
 from models.base import Inputs
@@ -49,16 +50,17 @@ class AFM(FM):
         return p
 
     def attention(self, c: Tensor) -> Tensor:
-        """A softmax over the pairs: [P, B, d] → [P, B, 1]."""
-        return self.h(self.w(c).relu()).softmax(0)
+        """A softmax over the pairs: [d, P, B] → [P, B]."""
+        hidden = torch.addmm(self.w.bias[:, None], self.w.weight, c.flatten(1)).relu()
+        return (self.h.weight @ hidden).view(c.shape[1:]).softmax(0)
 
     def forward(self, inputs: Inputs) -> Tensor:
         c = self.pairs.products(inputs["vectors"])
-        pooled = (self.attention(c) * c).sum(0)
+        pooled = (self.attention(c).to(c.dtype) * c).sum(1).T
         return self.first_order(inputs["linear"]) + self.p(self.dropout(pooled))
 
     def regularised(self) -> Iterator[nn.Parameter]:
-        return (parameter for parameter in self.w.parameters() if parameter.dim() > 1)
+        yield self.get_parameter("w.weight")
 
 
 class AFMDNN(AFM):

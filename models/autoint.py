@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 
 from torch import Tensor, nn
-from torch.nn.functional import scaled_dot_product_attention
 
 from models.base import Inputs, Model, Table
 from models.features import Features
-from models.layers import MLP, Score, linear
+from models.layers import MLP, Score, autocast, linear
 from models.settings import DeepSettings
 
 
@@ -35,7 +34,7 @@ class Interacting(nn.Module):
 
     def forward(self, e: Tensor) -> Tensor:
         q, k, v = (w(e).unflatten(2, self.heads).transpose(1, 2) for w in (self.q, self.k, self.v))
-        attended = scaled_dot_product_attention(q, k, v, scale=1.0)
+        attended = (q @ k.mT).softmax(3) @ v
         return (attended.transpose(1, 2).flatten(2) + self.r(e)).relu()
 
 
@@ -57,5 +56,5 @@ class AutoInt(Model):
 
     def forward(self, inputs: Inputs) -> Tensor:
         e = inputs["vectors"]
-        s = self.score(self.attention(e).flatten(1))
+        s = self.score(self.attention(autocast(e)).flatten(1))
         return s if self.deep is None else s + self.deep(e.flatten(1))

@@ -27,13 +27,14 @@ class DCN(Model):
         super().__init__(features, settings)
         self.tables = {"vectors": settings.table(features.fields)}
         width = stacked_width(self.tables["vectors"]) + len(features.dense)
-        self.w = nn.Parameter(torch.randn(settings.cross_layers, width, 1) / width)
-        self.b = nn.Parameter(torch.zeros(settings.cross_layers * width))  # flat: no L2 on biases
+        layers = range(settings.cross_layers)
+        self.w = nn.ParameterList(torch.randn(width, 1) / width for _ in layers)
+        self.b = nn.ParameterList(torch.zeros(width) for _ in layers)
         self.deep = MLP(width, settings.hidden, settings.dropout, settings.batch_norm)
         self.cross_score, self.deep_score = Score(width), Score(self.deep.out, bias=False)
 
     def forward(self, inputs: Inputs) -> Tensor:
         x = x0 = torch.cat([inputs["vectors"], inputs.dense], 1)
-        for w, b in zip(self.w.unbind(), self.b.split(x0.shape[1]), strict=True):
+        for w, b in zip(self.w, self.b, strict=True):
             x = x0 * (x @ w).to(x.dtype) + b + x
         return self.cross_score(x) + self.deep_score(self.deep(x0))

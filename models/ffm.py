@@ -7,7 +7,7 @@ from torch import Tensor
 
 from models.base import Inputs, Model, Table
 from models.features import Features
-from models.layers import FirstOrder, first_order_table
+from models.layers import FirstOrder, Pairs, columns, first_order_table
 from models.settings import CheckedSettings
 
 
@@ -22,7 +22,7 @@ class FFM(Model):
 
     paper = "Juan et al., RecSys 2016"
     Settings = FFMSettings
-    above_diagonal: Tensor
+    pair_columns: Tensor
 
     def __init__(self, features: Features, settings: FFMSettings) -> None:
         super().__init__(features, settings)
@@ -32,10 +32,11 @@ class FFM(Model):
             "linear": first_order_table(fields),
         }
         self.first_order = FirstOrder()
-        above_diagonal = torch.ones(len(fields), len(fields)).triu(1)[:, :, None]
-        self.register_buffer("above_diagonal", above_diagonal, persistent=False)
+        pairs = Pairs(len(fields))
+        v = torch.arange(len(fields) ** 2 * settings.dim).view(len(fields), len(fields), -1)
+        pair_columns = torch.stack([v[pairs.i, pairs.j], v[pairs.j, pairs.i]]).flatten()
+        self.register_buffer("pair_columns", pair_columns, persistent=False)
 
     def forward(self, inputs: Inputs) -> Tensor:
-        v = inputs["vectors"].unflatten(2, (len(self.above_diagonal), self.settings.dim))
-        pairs = (v * v.transpose(1, 2) * self.above_diagonal).sum((1, 2, 3))
-        return self.first_order(inputs["linear"]) + pairs
+        v_ij, v_ji = columns(inputs["vectors"].flatten(1), self.pair_columns).chunk(2, 1)
+        return self.first_order(inputs["linear"]) + (v_ij * v_ji).sum(1)

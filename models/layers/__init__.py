@@ -3,7 +3,9 @@
 from models.layers.interactions import (
     FirstOrder,
     Pairs,
+    autocast,
     bi_interaction,
+    columns,
     first_order_table,
     pair_sum,
 )
@@ -16,7 +18,9 @@ __all__ = [
     "FirstOrder",
     "Pairs",
     "Score",
+    "autocast",
     "bi_interaction",
+    "columns",
     "first_order_table",
     "linear",
     "pair_sum",

@@ -50,12 +50,17 @@ class Pairs(nn.Module):
 
     def dots(self, e: Tensor) -> Tensor:
         """<e_i, e_j>: [B, F, d] → [B, P]."""
-        return (e @ e.mT).flatten(1).index_select(1, self.i * e.shape[1] + self.j)
+        return columns((e @ e.mT).flatten(1), self.i * e.shape[1] + self.j)
 
     def products(self, e: Tensor) -> Tensor:
-        """e_i * e_j: [B, F, d] → [P, B, d]. With the pairs first, whole blocks are copied."""
-        e = autocast(e.transpose(0, 1)).contiguous()
-        return e.index_select(0, self.i) * e.index_select(0, self.j)
+        """e_i * e_j: [B, F, d] → [d, P, B]. With the batch last, all loops over it vectorise."""
+        e = autocast(e).permute(2, 1, 0).contiguous()
+        return e.index_select(1, self.i) * e.index_select(1, self.j)
+
+
+def columns(x: Tensor, chosen: Tensor) -> Tensor:
+    """x[:, chosen], by the quickest route."""
+    return x.gather(1, chosen.expand(x.shape[0], -1))
 
 
 def autocast(x: Tensor) -> Tensor:
