@@ -1,11 +1,14 @@
 """Settings under `data.`: which files, how they are split, and how values become ids."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, model_validator
 
 from pipeline.config.base import PathOrUri
-from pipeline.config.schema import Schema
+from pipeline.config.schema import Column, Schema
+from pipeline.errors import suggestion
+
+ID_ROLES = ("categorical", "multi_hot", "user", "item")
 
 
 class DataSettings(Schema):
@@ -29,5 +32,77 @@ class DataSettings(Schema):
     """Of random splits and sampling. Apart from `seed`, so that repeated runs share their data."""
     min_count: PositiveInt = 1
     """Values seen fewer times in training share the unseen id."""
-    max_size: PositiveInt | None = None
-    """Most ids a feature; the most frequent values are kept."""
+    max_size: int | None = Field(None, ge=3)
+    """Most ids a feature, the missing and unseen ones included. The most frequent values stay."""
+    negative_rate: float = Field(1.0, gt=0, le=1)
+    """Share of the training split's negatives to keep. Scores are recalibrated for it."""
+    vocabulary_from: str | None = None
+    """An earlier data set, run or export, whose ids and scalers are kept."""
+    extend_vocabulary: bool = True
+    """With `vocabulary_from`: give new values new ids. If false, they are unseen."""
+    skip_malformed: bool = False
+    """Leave malformed rows out, and keep them in the data set's `rejected` folder."""
+
+    @property
+    def label(self) -> str:
+        """A user-item log without a label is given one, of ones."""
+        return next(iter(self.named("label")), "label")
+
+    @property
+    def is_user_item(self) -> bool:
+        return bool(self.named("user") and self.named("item"))
+
+    @property
+    def fields(self) -> dict[str, str]:
+        """Each column that becomes ids, and its vocabulary."""
+        return {
+            name: column.vocabulary or name
+            for name, column in self.columns.items()
+            if column.role in ID_ROLES or (column.role == "dense" and column.bucket)
+        }
+
+    @property
+    def counted(self) -> list[str]:
+        """The vocabularies that are not hashed."""
+        return sorted({name for name in self.fields.values() if not self.columns[name].hash_size})
+
+    def limits(self, vocabulary: str) -> tuple[int, int | None]:
+        """Its `min_count` and `max_size`."""
+        column = self.columns[vocabulary]
+        return column.min_count or self.min_count, column.max_size or self.max_size
+
+    @model_validator(mode="after")
+    def _can_be_split(self) -> Self:
+        held_out = self.valid_fraction * (not self.valid) + self.test_fraction * (not self.test)
+        if held_out >= 1:
+            raise ValueError("valid_fraction and test_fraction leave no rows to train on.")
+        if not (self.extend_vocabulary or self.vocabulary_from):
+            raise ValueError("extend_vocabulary=false needs a vocabulary_from to freeze.")
+        return self
+
+    @model_validator(mode="after")
+    def _features_can_be_encoded(self) -> Self:
+        for name, column in self.columns.items():
+            if column.role != "ignored" and (fault := self._fault(name, column)):
+                raise ValueError(f"columns.{name}: {fault}")
+        return self
+
+    def _fault(self, name: str, column: Column) -> str | None:
+        keys = ("vocabulary", "hash_size", "min_count", "max_size")
+        given = [key for key in keys if getattr(column, key) not in (None, name)]
+        if column.role != "dense" and (column.bucket or column.scale != "standard"):
+            return "bucket and scale are for dense columns."
+        if not given:
+            return None
+        if name not in self.fields:
+            return f"{given[0]} has no effect on a column that makes no ids. Remove it."
+        if len(given) > 1 and given[0] in ("vocabulary", "hash_size"):
+            return f"{given[1]} has no effect beside {given[0]}. Remove it."
+        if not 3 <= (column.hash_size or column.max_size or 3) < 2**31:
+            return "a size counts the missing and unseen ids too, and lies in [3, 2^31)."
+        owner = self.fields[name]
+        if owner not in self.fields:
+            return f"{owner} has no vocabulary to share. {suggestion(owner, self.fields)}"
+        if self.fields[owner] != owner:
+            return f"{owner} itself shares the vocabulary of {self.fields[owner]}. Name that one."
+        return None

@@ -2,6 +2,8 @@
 
     <dataset>/{train,valid,test}/*.parquet   rows in input order
     <dataset>/encoding/                      all that scoring needs; runs and exports keep a copy
+    <dataset>/counts/                        every training value's count, for a later extension
+    <dataset>/rejected/                      malformed rows, if they were skipped
     <dataset>/manifest.json                  written last
 
 Shard columns: `label` (float32); `ids/NAME` (int32, or a list of them) for each field;
@@ -36,6 +38,23 @@ class EncodedField(BaseModel):
     mean_length: float = 1.0  # ids in a training row
 
 
+class Vocabulary(BaseModel):
+    size: int
+    file: str | None  # Parquet, with the `value` and `count` of each id; None if values are hashed
+    digest: str  # of the values, in order
+    lineage: list[str] = []  # digests of the vocabularies that this one extends
+
+
+class Scaler(BaseModel):
+    """A dense input is (f(x) - mean) / spread, for the f that the other fields choose."""
+
+    log: bool = False  # f(x) = sign(x) ln(1 + |x|)
+    quantiles: list[tuple[float, float]] = []  # f interpolates these points (x, rank)
+    mean: float = 0.0
+    spread: float = 1.0
+    limit: float | None = None  # on the result's size
+
+
 class Encoding(BaseModel):
     """`encoding/encoding.json`: how raw rows become a model's inputs."""
 
@@ -44,10 +63,26 @@ class Encoding(BaseModel):
     fields: list[EncodedField]
     dense: list[str]
     negative_rate: float = 1.0  # the share of training negatives that was kept
+    vocabularies: dict[str, Vocabulary] = {}
+    scalers: dict[str, Scaler] = {}
+    # Of a user-item log: the mean, spread, lowest and highest training rating.
+    ratings: tuple[float, float, float, float] | None = None
 
     @classmethod
     def read(cls, folder: Location) -> "Encoding":
         return read_versioned(cls, folder / "encoding.json")
+
+    @property
+    def layout(self) -> tuple[list[tuple[str, str, str]], list[str]]:
+        """A model's inputs, sizes aside."""
+        return [(f.name, f.vocabulary, f.pooling) for f in self.fields], self.dense
+
+    def extends(self, other: "Encoding") -> bool:
+        """Whether each id and dense input of the other means the same here. Ids may be added."""
+        return (self.layout, self.scalers) == (other.layout, other.scalers) and all(
+            other.vocabularies[name].digest in (vocabulary.digest, *vocabulary.lineage)
+            for name, vocabulary in self.vocabularies.items()
+        )
 
     def features(self) -> "Features":
         from models.features import Features, Field  # loads torch, which preparation never needs
@@ -64,11 +99,22 @@ class Shard(BaseModel):
     rows: int
 
 
+class Tally(BaseModel):
+    """What a split's rows hold."""
+
+    label_sum: float = 0.0
+    values: dict[str, int] = {}  # by feature: a list's values count one by one, an empty list once
+    missing: dict[str, int] = {}
+    unseen: dict[str, int] = {}
+
+
 class Manifest(BaseModel):
     format_version: int = 1
     digest: str
     shards: dict[Split, list[Shard]]
     notes: list[str] = []  # what a user should know about these rows, shown in a run's summary
+    tallies: dict[Split, Tally] = {}
+    rejected_rows: int = 0
 
 
 @dataclass(frozen=True)

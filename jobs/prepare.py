@@ -1,0 +1,37 @@
+"""Prepare a data set, unless it is there already."""
+
+import time
+from dataclasses import dataclass
+
+from jobs.tasks import task_map
+from pipeline.config.settings import Settings
+from pipeline.data.manifest import Dataset
+from pipeline.data.prepare.build import build_dataset, is_prepared
+from pipeline.data.prepare.digest import digest_of
+from pipeline.data.prepare.inputs import Inputs
+from pipeline.events import Listener, Notice, ignore
+from pipeline.storage import Location
+
+RAY_FROM_BYTES = 256 << 20  # of input
+
+
+@dataclass(frozen=True)
+class Prepared:
+    dataset: Dataset
+    seconds: float  # Ray's start and end left out
+    reused: bool
+
+
+def prepare(settings: Settings, listener: Listener = ignore) -> Prepared:
+    start = time.perf_counter()
+    inputs = Inputs.find(settings.data, settings.workdir)
+    folder = Location.of(settings.workdir) / "datasets" / digest_of(inputs)
+    if is_prepared(folder):
+        listener(Notice(f"Reusing the prepared data set {folder}"))
+        return Prepared(Dataset.open(folder), time.perf_counter() - start, reused=True)
+    size = sum(file.info().size for files in inputs.files.values() for file in files)
+    planning = time.perf_counter() - start
+    with task_map(settings.ray, large=size >= RAY_FROM_BYTES) as map_tasks:
+        start = time.perf_counter()
+        dataset = build_dataset(inputs, folder, map_tasks, listener)
+        return Prepared(dataset, planning + time.perf_counter() - start, reused=False)

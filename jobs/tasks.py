@@ -1,0 +1,87 @@
+"""An ordered, bounded `map`: on Ray, or on threads of this process for small jobs."""
+
+import contextlib
+import os
+import pickle
+import uuid
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache, partial
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from pipeline.errors import UserError
+from pipeline.tasks import Item, MapTasks, Result
+
+if TYPE_CHECKING:
+    from pipeline.config.settings import RaySettings
+
+TASKS_A_CPU = 4  # under way or waiting to be taken, so that one slow task idles no CPU
+MOST_THREADS = 8  # beyond this, threads mostly wait for Python's lock
+
+
+@contextlib.contextmanager
+def task_map(settings: "RaySettings", large: bool) -> Iterator[MapTasks]:
+    """Ray runs the tasks if an address is given, or the job is large enough to repay its start."""
+    from jobs.ray_session import cluster_address, ray_session
+
+    if large or settings.address or cluster_address(settings):
+        with ray_session(settings):
+            yield _map_on_ray
+    else:
+        yield map_on_threads
+
+
+def map_on_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    threads = min(os.cpu_count() or 1, MOST_THREADS)
+    pool = ThreadPoolExecutor(threads)
+    try:
+        for future in _ahead(map(partial(pool.submit, function), items), TASKS_A_CPU * threads):
+            yield future.result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _map_on_ray(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    import ray
+    from ray import cloudpickle
+
+    task = ray.remote(num_cpus=1)(_run_pickled)
+    shared = ray.put(cloudpickle.dumps((function, uuid.uuid4())))
+    started = (task.remote(shared, cloudpickle.dumps(item)) for item in items)
+    cpus = max(1, int(ray.cluster_resources().get("CPU", 0)))  # none while a cluster scales up
+    for reference in _ahead(started, TASKS_A_CPU * cpus):
+        try:
+            result = ray.get(reference)
+        except (ray.exceptions.OutOfMemoryError, ray.exceptions.WorkerCrashedError) as error:
+            raise UserError(
+                "A Ray task's worker died on every try, most likely out of memory. "
+                "Give each CPU more memory, and run the command again."
+            ) from error
+        if isinstance(result, UserError | OSError):
+            raise result
+        yield result
+
+
+def _run_pickled(function: bytes, item: bytes) -> Any:
+    """Takes bytes, so that Polars is told of its one CPU before unpickling imports it."""
+    os.environ.setdefault("POLARS_MAX_THREADS", "1")
+    try:
+        return _unpickled(function)(pickle.loads(item))
+    except (UserError, OSError) as error:  # Ray would wrap the message in a traceback
+        return error
+
+
+@lru_cache(maxsize=1)
+def _unpickled(function: bytes) -> Any:
+    """One copy for all of a map's tasks, so that what it loads and keeps is loaded once."""
+    return pickle.loads(function)[0]
+
+
+def _ahead(started: Iterator[Item], window: int) -> Iterator[Item]:
+    """The same items, each drawn up to `window` places early."""
+    waiting = deque(islice(started, window))
+    while waiting:
+        yield waiting.popleft()
+        waiting.extend(islice(started, 1))

@@ -1,0 +1,60 @@
+"""Buckets and scales for dense columns. NaN stands for a missing number."""
+
+from functools import cache
+
+import numpy as np
+import polars as pl
+
+from pipeline.data.manifest import Scaler
+
+LOWEST_BUCKET, HIGHEST_BUCKET = -1000, 7871  # the latter holds the largest float32
+QUANTILES = 256
+MOST_SPREADS = 500.0  # further from the mean than any row that a scaler was fitted on can be
+_LARGEST = float(np.finfo(np.float32).max)
+
+
+@cache
+def bucket_names() -> pl.Series:
+    """A null, then each bucket's number as text, which is its value in a vocabulary."""
+    return pl.Series([None, *range(LOWEST_BUCKET, HIGHEST_BUCKET + 1)]).cast(pl.String)
+
+
+def bucket(numbers: np.ndarray) -> np.ndarray:
+    """Places in `bucket_names` of floor(ln(x)²) for x above 2, and of floor(x) otherwise."""
+    clipped = numbers.clip(LOWEST_BUCKET, _LARGEST)
+    buckets = np.floor(np.where(clipped > 2, np.log(np.maximum(clipped, 2)) ** 2, clipped))
+    return np.fmax(buckets - (LOWEST_BUCKET - 1), 0).astype(np.int32)
+
+
+def fit_scaler(kind: str, sample: np.ndarray) -> Scaler:
+    if kind == "none":
+        return Scaler()
+    known = np.sort(sample[~np.isnan(sample)].clip(-_LARGEST, _LARGEST))
+    if not len(known):
+        return Scaler(limit=0)  # a model never learnt what this input means
+    scaler = Scaler(log=kind == "log", limit=MOST_SPREADS)
+    if kind == "quantile":
+        points = np.unique(known[np.linspace(0, len(known) - 1, QUANTILES + 1).astype(int)])
+        ranks = (known.searchsorted(points) + known.searchsorted(points, "right")) / 2 / len(known)
+        scaler.quantiles = list(zip(points.tolist(), ranks.tolist(), strict=True))
+    shaped = _reshape(scaler, known)
+    scaler.mean = float(shaped.mean())
+    scaler.spread = float(shaped.std()) if shaped[0] < shaped[-1] else 1.0
+    return scaler
+
+
+def scale(scaler: Scaler, numbers: np.ndarray) -> np.ndarray:
+    """A missing number becomes 0."""
+    shaped = _reshape(scaler, numbers.clip(-_LARGEST, _LARGEST))
+    limit = _LARGEST if scaler.limit is None else scaler.limit
+    scaled = ((shaped - scaler.mean) / scaler.spread).clip(-limit, limit).astype(np.float32)
+    scaled[np.isnan(numbers)] = 0
+    return scaled
+
+
+def _reshape(scaler: Scaler, numbers: np.ndarray) -> np.ndarray:
+    if scaler.log:
+        return np.copysign(np.log1p(np.abs(numbers)), numbers)
+    if scaler.quantiles:
+        return np.interp(numbers, *np.array(scaler.quantiles).T)
+    return numbers

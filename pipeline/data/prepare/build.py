@@ -1,0 +1,94 @@
+"""The steps of a preparation, in order."""
+
+import contextlib
+import errno
+
+from pipeline.data.manifest import Dataset, Manifest, Split
+from pipeline.data.prepare.counts import count_values
+from pipeline.data.prepare.fit import copy_encoding, fit_encoding
+from pipeline.data.prepare.inputs import Inputs
+from pipeline.data.prepare.scratch import Steps
+from pipeline.data.prepare.shards import write_shards
+from pipeline.data.prepare.splits import plan_splits
+from pipeline.data.prepare.stage import Source, stage
+from pipeline.data.raw.pieces import plan_pieces
+from pipeline.data.raw.side import store_side_files
+from pipeline.errors import UserError
+from pipeline.events import Listener, ignore
+from pipeline.storage import Location
+from pipeline.tasks import MapTasks
+from pipeline.versioned import write_versioned
+
+PIECE_BYTES = 32 << 20
+
+
+def is_prepared(folder: Location) -> bool:
+    return (folder / "manifest.json").exists()
+
+
+def build_dataset(
+    inputs: Inputs, folder: Location, map_tasks: MapTasks, listener: Listener = ignore
+) -> Dataset:
+    """Continues whatever an earlier or a simultaneous attempt has left in the folder."""
+    steps = Steps(folder / "scratch", map_tasks, listener)
+    try:
+        _build(inputs, folder, steps)
+    except (OSError, UserError) as error:
+        if is_prepared(folder):
+            pass  # by another process, which then removed the working files
+        elif isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise UserError(
+                f"The disk under {folder} is full. Free some space and run the same command "
+                "again: it continues from the finished pieces."
+            ) from error
+        else:
+            raise
+    _tidy(folder, steps.scratch)
+    return Dataset.open(folder)
+
+
+def _build(inputs: Inputs, folder: Location, steps: Steps) -> None:
+    data, earlier = inputs.data, inputs.earlier
+    notes: list[str] = []
+    sources: dict[Split, list[Source]]
+    if data.is_user_item:
+        from pipeline.data.user_item.hooks import finish_log, stage_log
+
+        log = stage_log(data, steps.scratch / "log", steps.map_tasks)
+        sources = {split: list(files) for split, files in log.files.items()}
+        notes += log.notes
+    else:
+        sources = {s: [*plan_pieces(files, data, PIECE_BYTES)] for s, files in inputs.files.items()}
+    chunks, rejected = stage(steps, data, sources, folder / "rejected")
+    if rejected:
+        notes.append(f"Skipped {rejected:,} malformed rows, which are kept in {folder}/rejected.")
+    splitter = plan_splits(steps, data, chunks, given=sources)
+
+    if earlier and not data.extend_vocabulary:
+        encoding = copy_encoding(data, earlier, folder / "encoding")
+    else:
+        counted = count_values(steps, splitter, chunks, earlier, folder / "counts")
+        encoding = fit_encoding(steps, data, counted, earlier, folder / "encoding")
+        if earlier and earlier.counted and not earlier.partitions:
+            notes.append("The earlier counts of values that had no id were not there to carry.")
+    store_side_files(data, folder / "encoding")
+
+    shards, tallies = write_shards(steps, splitter, chunks, encoding, folder)
+    if not shards["train"]:
+        raise UserError(" ".join([f"{data.path} leaves no rows to train on.", *notes]))
+    write_versioned(encoding, folder / "encoding" / "encoding.json")
+    manifest = Manifest(
+        digest=folder.name, shards=shards, notes=notes, tallies=tallies, rejected_rows=rejected
+    )
+    if data.is_user_item:
+        manifest.notes += finish_log(data, log, Dataset(folder, manifest, encoding))
+    write_versioned(manifest, folder / "manifest.json")
+
+
+def _tidy(folder: Location, scratch: Location) -> None:
+    """Remove the working files, and what a killed attempt left half-written."""
+    with contextlib.suppress(OSError):  # another process is still at work, and will tidy in turn
+        scratch.delete()
+        for file, _ in folder.entries(recursive=True):
+            if file.name.endswith(".tmp"):
+                file.delete()

@@ -1,0 +1,156 @@
+"""Step 3: count the training rows' values, in memory that does not grow with their number.
+
+Each task sums a run of chunks and deals its sums into partitions by hash. Each partition is then
+summed by one task, into a file of `<dataset>/counts/` that has a batch for each vocabulary.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from pipeline.data.encoder import as_floats
+from pipeline.data.numbers import bucket, bucket_names
+from pipeline.data.prepare.earlier import Earlier
+from pipeline.data.prepare.scratch import Steps, read_batch, write_batches
+from pipeline.data.prepare.splits import Splitter
+from pipeline.data.prepare.stage import Chunk, flat
+from pipeline.data.values import (
+    FIRST_ID,
+    ValueTable,
+    compact,
+    from_numpy,
+    stable_hash,
+    to_arrow,
+    to_numpy,
+)
+from pipeline.storage import Location
+
+TASK_BYTES = 32 << 20  # of values
+MOST_PARTITIONS = 1000  # every task writes to each, so past this the tasks grow instead
+NO_COUNTS = pl.DataFrame(schema={"value": pl.String, "count": pl.Int64})
+
+
+@dataclass(frozen=True)
+class Counted:
+    partitions: list[Location]
+    samples: list[Location]  # of the training rows' dense columns
+
+
+def count_values(
+    steps: Steps, splitter: Splitter, chunks: list[Chunk], earlier: Earlier | None, out: Location
+) -> Counted:
+    log = [chunk for chunk in chunks if chunk.source == "train"]
+    carried = earlier.count_sources() if earlier else {}
+    total = sum(chunk.value_bytes for chunk in log) + sum(carried.values())
+    partitions = min(total // TASK_BYTES + 1, MOST_PARTITIONS)
+    runs = list(_runs(log, total / partitions))
+    counter = _Counter(splitter, steps.scratch, partitions)
+    rows = [sum(chunk.rows for chunk in run) for run in runs]
+    sums = steps.run("Counting", counter.count_run, runs, rows, "rows")
+    if earlier:
+        sums += steps.run("Carrying counts", partial(counter.carry, earlier), list(carried))
+    vocabularies = len(splitter.data.counted)
+    files = [out / f"part-{partition:05d}.arrow" for partition in range(partitions)]
+    merge = partial(_merge, [Location(uri) for uri in sums], vocabularies)
+    steps.run("Merging counts", merge, files if vocabularies else [])
+    return Counted(files, [counter.sample_file(index) for index in range(len(runs))])
+
+
+def _runs(chunks: list[Chunk], most_bytes: float) -> Iterator[list[Chunk]]:
+    run, size = [], 0
+    for chunk in chunks:
+        run.append(chunk)
+        size += chunk.value_bytes
+        if size >= most_bytes:
+            yield run
+            run, size = [], 0
+    if run:
+        yield run
+
+
+@dataclass(frozen=True)
+class _Counter:
+    splitter: Splitter
+    scratch: Location
+    partitions: int
+
+    def count_run(self, index: int, run: list[Chunk]) -> str:
+        data = self.splitter.data
+        parts: dict[str, list[pl.DataFrame]] = {name: [] for name in data.counted}
+        samples = {name: [np.empty(0)] for name in data.named("dense")}
+        for chunk in run:
+            columns = read_batch(chunk.file)
+            train = self.splitter.masks(chunk, columns).get("train")
+            if train is None:
+                continue
+            kept = None if train.all() else pl.Series(train).to_arrow()
+            for name, vocabulary in data.fields.items():
+                if vocabulary in parts:
+                    column = columns[name] if kept is None else columns[name].filter(kept)
+                    parts[vocabulary].append(_count(flat(column)))
+            rows = np.flatnonzero(train & self.splitter.sampled(chunk))
+            for name, sample in samples.items():
+                numbers = as_floats(pl.Series(columns[name].dictionary))
+                sample.append(numbers[to_numpy(columns[name].indices)[rows]])
+        joined = {name: from_numpy(np.concatenate(sample)) for name, sample in samples.items()}
+        write_batches(self.sample_file(index), [joined])
+        return self._deal(f"run-{index}", (_summed(parts.pop(name)) for name in data.counted))
+
+    def carry(self, earlier: Earlier, index: int, source: Location) -> str:
+        return self._deal(f"earlier-{index}", earlier.counts(source))
+
+    def sample_file(self, index: int) -> Location:
+        return self.scratch / "samples" / f"{index}.arrow"
+
+    def _deal(self, name: str, by_vocabulary: Iterable[pl.DataFrame]) -> str:
+        """Write a batch for each partition, sorted by vocabulary."""
+        dealt: list[list[pl.DataFrame]] = [[] for _ in range(self.partitions)]
+        for vocabulary, counts in enumerate(by_vocabulary):
+            partition = (stable_hash(counts["value"]) % self.partitions).astype(np.uint16)
+            counts = counts[partition.argsort(kind="stable")]
+            counts.insert_column(0, pl.Series("vocabulary", np.full(len(counts), vocabulary, "i2")))
+            ends = np.bincount(partition, minlength=self.partitions).cumsum().tolist()
+            for parts, (start, end) in zip(dealt, pairwise([0, *ends]), strict=True):
+                parts.append(counts[start:end])
+        file = self.scratch / "sums" / f"{name}.arrow"
+        if dealt[0]:
+            write_batches(file, (_batch(pl.concat(parts)) for parts in dealt))
+        return file.uri
+
+
+def _merge(sums: list[Location], vocabularies: int, partition: int, out: Location) -> None:
+    parts: list[list[pl.DataFrame]] = [[] for _ in range(vocabularies)]
+    for file in sums:
+        batch = read_batch(file, partition)
+        starts = to_numpy(batch.pop("vocabulary")).searchsorted(np.arange(vocabularies + 1))
+        counts = pl.DataFrame(batch)
+        for of_vocabulary, (start, end) in zip(parts, pairwise(starts.tolist()), strict=True):
+            of_vocabulary.append(counts[start:end])
+    write_batches(out, (_batch(_summed(of_vocabulary)) for of_vocabulary in parts))
+
+
+def _count(column: pa.DictionaryArray) -> pl.DataFrame:
+    """A number counts for its bucket, so values may repeat."""
+    values = pl.Series(column.dictionary)
+    if values.dtype != pl.String:
+        values = bucket_names().gather(bucket(as_floats(values)))
+    counts = np.bincount(to_numpy(column.indices), minlength=len(values))
+    return pl.DataFrame({"value": values, "count": counts})
+
+
+def _summed(parts: list[pl.DataFrame]) -> pl.DataFrame:
+    """One row for each value that was counted, nulls aside."""
+    counts = pl.concat([NO_COUNTS, *parts])
+    table = ValueTable(counts["value"])
+    sums = np.bincount(table.column_ids, counts["count"].to_numpy(), table.size).astype(np.int64)
+    summed = pl.DataFrame({"value": table.values(), "count": sums})[FIRST_ID:]
+    return summed if sums[FIRST_ID:].all() else summed.filter(sums[FIRST_ID:] > 0)
+
+
+def _batch(counts: pl.DataFrame) -> dict[str, pa.Array]:
+    return {column.name: compact(to_arrow(column)) for column in counts}

@@ -1,0 +1,67 @@
+"""The name of a data set: a digest of its inputs, and of the settings that shape it."""
+
+import hashlib
+import json
+import os
+from typing import Any
+
+from pipeline.config.data import DataSettings
+from pipeline.data.prepare.inputs import Inputs
+from pipeline.errors import UserError
+from pipeline.storage import Location
+
+RECIPE = 1  # raised by a release that prepares the same input differently
+HASHED_BYTES = 64 << 20  # files up to this total are known by their content
+
+
+def digest_of(inputs: Inputs) -> str:
+    data, earlier = inputs.data, inputs.earlier
+    files: dict[str, list[Location]] = {str(split): f for split, f in inputs.files.items()}
+    files["side"] = [Location.of(side.path) for side in data.side_files.values()]
+    if data.test_negatives:
+        files["negatives"] = [Location.of(data.test_negatives)]
+    if earlier:
+        files["earlier"] = [file for file, info in earlier.folder.entries(True) if info.is_file]
+        files["counts"] = list(earlier.partitions) if data.extend_vocabulary else []
+    recipe = RECIPE, _effective(data), {name: _marks(group) for name, group in files.items()}
+    return hashlib.sha256(json.dumps(recipe).encode()).hexdigest()[:16]
+
+
+def _effective(data: DataSettings) -> dict[str, Any]:
+    """Settings at their defaults are left out, so that a release may add more."""
+    unused = {"path", "valid", "test", "test_negatives", "vocabulary_from", "min_count", "max_size"}
+    unused |= {f"{split}_fraction" for split in ("valid", "test") if getattr(data, split)}
+    splits_log = (data.valid_fraction and not data.valid) or (data.test_fraction and not data.test)
+    if not splits_log and data.split != "leave_one_out":
+        unused.add("split")
+    by_chance = data.split == "leave_one_out" or (data.split == "random" and splits_log)
+    if not by_chance and data.negative_rate == 1:
+        unused.add("seed")
+    values = data.model_dump(exclude=unused, exclude_defaults=True)
+    for name, column in values["columns"].items():
+        column.pop("min_count", None)
+        column.pop("max_size", None)
+        if name in data.counted and data.extend_vocabulary:
+            column["limits"] = data.limits(name)
+    return values
+
+
+def _marks(files: list[Location]) -> list[tuple[Any, ...]]:
+    """For each file, something that changes whenever its content does."""
+    infos = [file.info() for file in files]
+    for file, info in zip(files, infos, strict=True):
+        if not info.is_file:
+            raise UserError(f"There is no file {file}.")
+    small = sum(info.size for info in infos) <= HASHED_BYTES
+    marks: list[tuple[Any, ...]] = []
+    for file, info in zip(files, infos, strict=True):
+        if small:
+            marks.append((file.uri, hashlib.sha256(file.read_bytes()).hexdigest()))
+        elif file.is_local:  # no copying tool can set the time of the last change
+            marks.append((file.uri, info.size, info.mtime_ns, os.stat(file.uri).st_ctime_ns))
+        else:
+            with file.open_read() as stream:
+                marks.append(
+                    (file.uri, info.size, info.mtime_ns, repr(stream.metadata().get("ETag")))
+                )
+    return marks

@@ -1,0 +1,83 @@
+"""An earlier encoding, which new days are encoded with."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import polars as pl
+
+from pipeline.config.data import DataSettings
+from pipeline.config.schema import FEATURE_ROLES, Schema
+from pipeline.data.encoder import Encoder
+from pipeline.data.manifest import Encoding
+from pipeline.data.prepare.scratch import read_batch
+from pipeline.errors import UserError
+from pipeline.runs import Run
+from pipeline.storage import Location
+
+_VALUE_BYTES = 24  # a view and a count
+
+
+@dataclass(frozen=True)
+class Earlier:
+    folder: Location  # its `encoding/`
+    encoding: Encoding
+    partitions: dict[Location, int]  # the files of its data set's `counts/`, and their bytes
+
+    @classmethod
+    def find(cls, reference: str, workdir: str) -> "Earlier":
+        """From the folder of a data set, run or export, or a run's name."""
+        dataset = home = Location.of(reference)
+        if (home / "run.json").exists() or not home.exists():
+            run = Run.find(reference, workdir)
+            home, dataset = run.folder, Location(run.record().dataset)
+        elif not any((home / name).exists() for name in ("manifest.json", "export.json")):
+            raise UserError(f"data.vocabulary_from: {home} is no finished data set, run or export.")
+        counts = (dataset / "counts").entries() if (dataset / "manifest.json").exists() else []
+        partitions = {file: info.size for file, info in counts if file.name.startswith("part-")}
+        return cls(home / "encoding", Encoding.read(home / "encoding"), partitions)
+
+    @property
+    def counted(self) -> list[str]:
+        return sorted(name for name, stored in self.encoding.vocabularies.items() if stored.file)
+
+    def check_fits(self, data: DataSettings) -> None:
+        """Refuse settings under which the old ids or scalers would not mean what they did."""
+        before, now = _encoded_as(self.encoding.raw), _encoded_as(data)
+        changed = [name for name in before | now if before.get(name) != now.get(name)]
+        if changed or list(before) != list(now):
+            what = f"column {changed[0]}" if changed else "the order of the columns"
+            raise UserError(
+                f"data.vocabulary_from: {what} differs from {self.folder.parent}. "
+                "Use the same data.columns as then, or fit a new vocabulary."
+            )
+        for name in self.counted:
+            size, cap = self.encoding.vocabularies[name].size, data.limits(name)[1]
+            if cap and size > cap:
+                raise UserError(
+                    f"data.vocabulary_from: {name} already has {size:,} ids, more than the "
+                    f"max_size of {cap:,}. Raise max_size, or fit a new vocabulary."
+                )
+
+    def count_sources(self) -> dict[Location, int]:
+        """Where counts are carried from, with sizes: else from the kept values alone."""
+        kept = sum(self.encoding.vocabularies[name].size for name in self.counted)
+        return self.partitions or {self.folder: kept * _VALUE_BYTES}
+
+    def counts(self, source: Location) -> Iterator[pl.DataFrame]:
+        """Of each vocabulary in turn."""
+        for index, name in enumerate(self.counted):
+            if self.partitions:
+                yield pl.DataFrame(read_batch(source, index))
+            else:
+                yield self.vocabulary(name).drop_nulls()
+
+    def vocabulary(self, name: str) -> pl.DataFrame:
+        return Encoder(self.folder, self.encoding).vocabulary(name)
+
+
+def _encoded_as(schema: Schema) -> dict[str, tuple[object, ...]]:
+    columns = ((name, schema.columns[name]) for name in schema.named(*FEATURE_ROLES))
+    return {
+        name: (c.role, c.bucket, c.scale, c.pooling, c.vocabulary or name, c.hash_size, c.part)
+        for name, c in columns
+    }

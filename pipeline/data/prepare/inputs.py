@@ -1,0 +1,62 @@
+"""What a preparation reads, checked before any work is done."""
+
+from dataclasses import dataclass
+
+from pipeline.config.data import DataSettings
+from pipeline.config.schema import FEATURE_ROLES
+from pipeline.data.manifest import Split
+from pipeline.data.prepare.earlier import Earlier
+from pipeline.data.raw.files import find_files
+from pipeline.data.raw.side import settle
+from pipeline.errors import UserError
+from pipeline.storage import Location
+
+
+@dataclass(frozen=True)
+class Inputs:
+    data: DataSettings
+    files: dict[Split, list[Location]]  # "train" is the log; the others only if they are given
+    earlier: Earlier | None
+
+    @classmethod
+    def find(cls, data: DataSettings, workdir: str) -> "Inputs":
+        if data.path is None:
+            raise UserError("Give the log to read, as data.path=FILE (or a folder, glob or URI).")
+        if not data.columns:
+            raise UserError("data.columns is empty. `crossfield init FILE` drafts a config.")
+        files = split_files(data)
+        data = settle(data, files["train"])
+        _check(data)
+        earlier = Earlier.find(data.vocabulary_from, workdir) if data.vocabulary_from else None
+        if earlier:
+            earlier.check_fits(data)
+        return cls(data, files, earlier)
+
+
+def split_files(data: DataSettings) -> dict[Split, list[Location]]:
+    """Validation and test files that lie in the log's folder are no part of the log."""
+    paths: dict[Split, str | None] = {"train": data.path, "valid": data.valid, "test": data.test}
+    files = {split: find_files(path) for split, path in paths.items() if path}
+    held_out = {*files.get("valid", ()), *files.get("test", ())}
+    files["train"] = [file for file in files["train"] if file not in held_out]
+    if not files["train"]:
+        raise UserError(
+            "Every file of data.path is also in data.valid or data.test, so the model would be "
+            "judged on its training rows. Unset those two, or give them other files."
+        )
+    return files
+
+
+def _check(data: DataSettings) -> None:
+    labels = data.named("label")
+    if not data.named(*FEATURE_ROLES):
+        raise UserError("data.columns has no feature: no dense, categorical or multi_hot column.")
+    if not (labels or data.is_user_item):
+        raise UserError("data.columns has no label. Give one column the role `label`.")
+    if not data.is_user_item and (data.split == "leave_one_out" or data.test_negatives):
+        key = "data.test_negatives" if data.test_negatives else "data.split=leave_one_out"
+        raise UserError(f"{key} needs columns with the roles `user` and `item`.")
+    if data.split == "time" and not data.named("time"):
+        raise UserError("data.split=time needs a column with the role `time`, and there is none.")
+    if data.negative_rate < 1 and (not labels or data.columns[data.label].rating):
+        raise UserError("data.negative_rate needs a label of clicks and non-clicks.")

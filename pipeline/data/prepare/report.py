@@ -1,0 +1,120 @@
+"""What `crossfield inspect` says about a data set: a result for JSON, and the same as text."""
+
+from typing import Any
+
+import polars as pl
+
+from pipeline.config.schema import Column, Schema
+from pipeline.data.encoder import Encoder
+from pipeline.data.manifest import MISSING_ID, SPLITS, UNSEEN_ID, Dataset, Split, Tally
+from pipeline.data.raw.canonical import canonical_frame
+from pipeline.errors import UserError, suggestion
+from pipeline.storage import Location
+
+LISTED_VALUES = 20
+
+
+def find_dataset(reference: str, workdir: str) -> Dataset | None:
+    """From its folder, or its name under `workdir`."""
+    for folder in (Location.of(reference), Location.of(workdir) / "datasets" / reference):
+        if (folder / "manifest.json").exists():
+            return Dataset.open(folder)
+        if (folder / "scratch").exists():
+            raise UserError(f"{folder} is unfinished. Run its `prepare` command again.")
+    return None
+
+
+def describe_dataset(dataset: Dataset) -> tuple[dict[str, Any], str]:
+    encoding, raw = dataset.encoding, dataset.encoding.raw
+    rows = {split: dataset.rows(split) for split in SPLITS}
+    tallies = {split: dataset.manifest.tallies[split] for split in SPLITS if rows[split]}
+    is_rating = any(raw.columns[name].rating for name in raw.named("label"))
+    mean_name = "mean_rating" if is_rating else "positive_rate"
+    means = {split: tally.label_sum / rows[split] for split, tally in tallies.items()}
+    sizes = {field.name: field.size for field in encoding.fields}
+    features = {
+        name: {"role": column.role, "size": sizes.get(name), **_rates(name, tallies)}
+        for name, column in raw.columns.items()
+        if name in sizes or name in encoding.dense
+    }
+    result = {
+        "dataset": str(dataset.folder),
+        "rows": rows,
+        mean_name: means,
+        "negative_rate": encoding.negative_rate,
+        "rejected_rows": dataset.manifest.rejected_rows,
+        "features": features,
+        "notes": dataset.manifest.notes,
+    }
+    splits = _table(
+        ["split", "rows", mean_name.replace("_", " ")],
+        *([s, f"{rows[s]:,}", f"{means[s]:.4f}" if s in means else "-"] for s in SPLITS),
+    )
+    kinds = [(kind, split) for kind in ("missing", "unseen") for split in tallies]
+    by_feature = _table(
+        ["feature", "role", "ids", *(kind for kind, _ in kinds)],
+        ["", "", "", *(split for _, split in kinds)],
+        *(
+            [name, f["role"], f"{f['size']:,}" if f["size"] else "-"]
+            + [f"{f[kind][split]:.2%}" for kind, split in kinds]
+            for name, f in features.items()
+        ),
+    )
+    notes = list(dataset.manifest.notes)
+    if encoding.negative_rate < 1:
+        notes.append(f"The training split keeps {encoding.negative_rate:g} of its negatives.")
+    return result, "\n\n".join([f"Data set {dataset.folder}", splits, by_feature, *notes])
+
+
+def look_up(
+    encoding: Location, feature: str, values: list[str], ids: list[int]
+) -> tuple[dict[str, Any], str]:
+    """The id and training count of each raw value, and the value of each id."""
+    encoder = Encoder.open(encoding)
+    sizes = {field.name: field.size for field in encoder.encoding.fields}
+    if feature not in sizes:
+        raise UserError(f"{feature} has no vocabulary. {suggestion(feature, sizes)}")
+    if any(not 0 <= id_ < sizes[feature] for id_ in ids):
+        raise UserError(f"The ids of {feature} run from 0 to {sizes[feature] - 1}.")
+    vocabulary = encoder.vocabulary(feature).with_row_index("id")
+    if not values and not ids:
+        ids = vocabulary.drop_nulls().sort(-pl.col("count"), "id")["id"][:LISTED_VALUES].to_list()
+    entries = vocabulary[[*_ids_of(encoder, feature, values), *ids]].to_dicts()
+    for entry, value in zip(entries, values, strict=False):
+        entry["value"] = value
+    reserved = {MISSING_ID: "missing", UNSEEN_ID: "unseen"}
+    lines = _table(
+        ["value", "id", "count"],
+        *(
+            [
+                "" if entry["value"] is None else repr(entry["value"]),
+                str(entry["id"]),
+                reserved.get(entry["id"]) or (f"{entry['count']:,}" if entry["count"] else "-"),
+            ]
+            for entry in entries
+        ),
+    )
+    result = {"feature": feature, "size": sizes[feature], "values": entries}
+    return result, f"{feature} has {sizes[feature]:,} ids.\n\n{lines}"
+
+
+def _ids_of(encoder: Encoder, feature: str, values: list[str]) -> list[int]:
+    """Of values as they are spelt in a raw file."""
+    is_number = feature in encoder.encoding.dense
+    schema = Schema(columns={feature: Column(role="dense" if is_number else "categorical")})
+    frame = pl.DataFrame({feature: values}, {feature: pl.String})
+    return encoder.ids(feature, canonical_frame(frame, schema, need_label=False)[feature]).tolist()
+
+
+def _rates(name: str, tallies: dict[Split, Tally]) -> dict[str, dict[Split, float]]:
+    return {
+        "missing": {split: t.missing[name] / t.values[name] for split, t in tallies.items()},
+        "unseen": {split: t.unseen[name] / t.values[name] for split, t in tallies.items()},
+    }
+
+
+def _table(*rows: list[str]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
+    )

@@ -1,0 +1,76 @@
+"""The working files of a preparation, from which it continues after a stop.
+
+A task's output depends on its input alone, and each file appears whole or not at all. So a task
+may run twice, or in two preparations at once.
+"""
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from pipeline.events import Listener, Working
+from pipeline.storage import Location
+from pipeline.tasks import Item, MapTasks
+
+
+@dataclass(frozen=True)
+class Steps:
+    """Runs tasks, but for those that an earlier attempt finished."""
+
+    scratch: Location
+    map_tasks: MapTasks
+    listener: Listener
+
+    def run(
+        self,
+        what: str,
+        task: Callable[[int, Item], Any],
+        items: Sequence[Item],
+        sizes: Sequence[int] | None = None,
+        unit: str = "tasks",
+    ) -> list[Any]:
+        """The results, which must be plain JSON, of `task(index, item)` for each item."""
+        if not items:
+            return []
+        sizes = sizes or [1] * len(items)
+        once = _Once(self.scratch / "done" / what.lower().replace(" ", "-"), task)
+        results, done, total = [], 0, sum(sizes)
+        self.listener(Working(what, done, total, unit))
+        for result, size in zip(self.map_tasks(once, enumerate(items)), sizes, strict=True):
+            results.append(result)
+            done += size
+            self.listener(Working(what, done, total, unit))
+        return results
+
+
+@dataclass(frozen=True)
+class _Once:
+    folder: Location
+    task: Callable[[int, Any], Any]
+
+    def __call__(self, numbered: tuple[int, Any]) -> Any:
+        record = self.folder / f"{numbered[0]}.json"
+        if record.exists():
+            return json.loads(record.read_bytes())
+        result = self.task(*numbered)
+        record.write_bytes(json.dumps(result).encode())
+        return result
+
+
+def write_batches(file: Location, batches: Iterable[dict[str, pa.Array]]) -> None:
+    """As an Arrow IPC file, whose batches can be read one by one."""
+    records = [pa.RecordBatch.from_arrays([*b.values()], [*b]) for b in batches]
+    content = pa.BufferOutputStream()
+    with pa.ipc.new_file(content, records[0].schema) as writer:
+        for record in records:
+            writer.write_batch(record)
+    file.write_bytes(content.getvalue())
+
+
+def read_batch(file: Location, index: int = 0) -> dict[str, pa.Array]:
+    with file.open_read() as stream:
+        batch = pa.ipc.open_file(stream).get_batch(index)
+    return dict(zip(batch.schema.names, batch.columns, strict=True))

@@ -1,0 +1,120 @@
+"""Step 5: encode each chunk, and write its rows of each split as a Parquet shard."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pipeline.data.encoder import Encoder
+from pipeline.data.manifest import (
+    MISSING_ID,
+    ROW_GROUP_ROWS,
+    SPLITS,
+    UNSEEN_ID,
+    Encoding,
+    Shard,
+    Split,
+    Tally,
+)
+from pipeline.data.prepare.scratch import Steps, read_batch
+from pipeline.data.prepare.splits import Splitter
+from pipeline.data.prepare.stage import Chunk
+from pipeline.data.values import to_numpy
+from pipeline.storage import Location
+
+
+def write_shards(
+    steps: Steps, splitter: Splitter, chunks: list[Chunk], encoding: Encoding, folder: Location
+) -> tuple[dict[Split, list[Shard]], dict[Split, Tally]]:
+    """Also sets each field's `mean_length`."""
+    writer = _ShardWriter(splitter, encoding, folder)
+    results = steps.run("Encoding", writer, chunks, [chunk.rows for chunk in chunks], "rows")
+    shards, tallies = {}, {}
+    for split in SPLITS:
+        written = [result[split] for result in results if split in result]
+        shards[split] = [Shard(name=shard["name"], rows=shard["rows"]) for shard in written]
+        sums = {key: _sum(written, key) for key in ("values", "missing", "unseen")}
+        tallies[split] = Tally(label_sum=sum(shard["label_sum"] for shard in written), **sums)
+    train = [result["train"] for result in results if "train" in result]
+    ids, rows = _sum(train, "ids"), sum(shard.rows for shard in shards["train"])
+    for field in encoding.fields:
+        field.mean_length = ids.get(field.name, 0) / max(rows, 1)
+    return shards, tallies
+
+
+def _sum(shards: list[dict[str, Any]], key: str) -> dict[str, int]:
+    total: Counter[str] = Counter()
+    for shard in shards:
+        total.update(shard[key])
+    return dict(total)
+
+
+@dataclass
+class _ShardWriter:
+    splitter: Splitter
+    encoding: Encoding
+    folder: Location
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        return Encoder(self.folder / "encoding", self.encoding)
+
+    def __call__(self, index: int, chunk: Chunk) -> dict[str, Any]:
+        columns = read_batch(chunk.file)
+        written: dict[str, Any] = {}
+        for split, mask in self.splitter.masks(chunk, columns).items():
+            kept = columns
+            if not mask.all():
+                rows = pl.Series(mask).to_arrow()
+                kept = {name: column.filter(rows) for name, column in columns.items()}
+            table = self.encoder.encode_columns(kept)
+            if "label" not in table.column_names:  # an implicit log's schema names none
+                table = table.add_column(0, "label", kept["label"])
+            name = f"part-{index:08d}.parquet"
+            _write(table, self.folder / split / name)
+            written[split] = {"name": name, "rows": len(table), **self._tally(table, kept)}
+        return written
+
+    def _tally(self, table: pa.Table, columns: dict[str, pa.Array]) -> dict[str, Any]:
+        tally: dict[str, Any] = {"ids": {}, "values": {}, "missing": {}, "unseen": {}}
+        tally["label_sum"] = float(to_numpy(table["label"].chunk(0)).sum(dtype=np.float64))
+        for name in dict.fromkeys([*self.splitter.data.fields, *self.encoding.dense]):
+            empty = 0
+            if name not in self.splitter.data.fields:
+                ids = to_numpy(columns[name].indices)  # a code is 0 if missing, and never 1
+            elif pa.types.is_list((column := table[f"ids/{name}"].chunk(0)).type):
+                ids = to_numpy(column.flatten())
+                empty = int(np.count_nonzero(to_numpy(column.value_lengths()) == 0))
+            else:
+                ids = to_numpy(column)
+            tally["ids"][name], tally["values"][name] = len(ids), len(ids) + empty
+            tally["missing"][name] = int(np.count_nonzero(ids == MISSING_ID)) + empty
+            tally["unseen"][name] = int(np.count_nonzero(ids == UNSEEN_ID))
+        return tally
+
+
+def _write(table: pa.Table, file: Location) -> None:
+    """Bit-packed ids and no codec: smaller than lz4 here, and twice as quick to write and read."""
+    schema = pa.schema(field.with_nullable(False) for field in table.schema)
+    packed = [
+        f"{field.name}.list.element" if pa.types.is_list(field.type) else field.name
+        for field in schema
+        if field.name.startswith("ids/")
+    ]
+    content = pa.BufferOutputStream()
+    pq.write_table(
+        pa.Table.from_arrays(table.columns, schema=schema),
+        content,
+        row_group_size=ROW_GROUP_ROWS,
+        compression="none",
+        use_dictionary=False,
+        write_statistics=False,
+        write_batch_size=ROW_GROUP_ROWS,
+        column_encoding=dict.fromkeys(packed, "DELTA_BINARY_PACKED"),
+    )
+    file.write_bytes(content.getvalue())

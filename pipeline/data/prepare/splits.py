@@ -1,0 +1,118 @@
+"""Step 2: which split each row is in. Chance is a function of the seed and the row's number."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from pipeline.config.data import DataSettings
+from pipeline.data.manifest import SPLITS, Split
+from pipeline.data.prepare.scratch import Steps, read_batch
+from pipeline.data.prepare.stage import Chunk
+from pipeline.data.values import to_numpy
+from pipeline.errors import UserError
+
+SAMPLE_ROWS = 200_000  # that scalers and the times between splits are fitted on
+_SAMPLING, _NEGATIVES, _SHUFFLING = range(3)  # independent streams of chance
+
+
+@dataclass(frozen=True)
+class Splitter:
+    data: DataSettings
+    log_rows: int  # in `data.path`
+    starts: tuple[float, float]  # the rank or time at which validation starts, and the test
+
+    def masks(self, chunk: Chunk, columns: dict[str, pa.Array]) -> dict[Split, np.ndarray]:
+        """The chunk's rows of each split that has any. Dropped negatives are in none."""
+        if chunk.source != "train":
+            return {chunk.source: np.ones(chunk.rows, bool)}
+        rank = _row_numbers(chunk)
+        if self.data.split == "time":
+            rank = to_numpy(columns[self.data.named("time")[0]])
+        elif self.data.split == "random":
+            rank = _shuffled(rank, self.log_rows, self.data.seed)
+        train, test = rank < self.starts[0], rank >= self.starts[1]
+        valid = ~(train | test)
+        if self.data.negative_rate < 1:
+            chance = _uniform(_row_numbers(chunk), self.data.seed, _NEGATIVES)
+            train &= (chance < self.data.negative_rate) | (to_numpy(columns[self.data.label]) > 0)
+        return {split: m for split, m in zip(SPLITS, (train, valid, test), strict=True) if m.any()}
+
+    def sampled(self, chunk: Chunk) -> np.ndarray:
+        """The chunk's share of a fixed sample of the log, which is all of a small one."""
+        return _uniform(_row_numbers(chunk), 0, _SAMPLING) * self.log_rows < SAMPLE_ROWS
+
+    def sample_times(self, _: int, chunk: Chunk) -> list[float]:
+        times = read_batch(chunk.file)[self.data.named("time")[0]]
+        return to_numpy(times)[self.sampled(chunk)].tolist()
+
+
+def plan_splits(
+    steps: Steps, data: DataSettings, chunks: list[Chunk], given: Collection[Split]
+) -> Splitter:
+    """Splits that are not `given` as files of their own are taken from the log."""
+    log = [chunk for chunk in chunks if chunk.source == "train"]
+    rows = sum(chunk.rows for chunk in log)
+    valid = 0 if "valid" in given else data.valid_fraction
+    test = 0 if "test" in given else data.test_fraction
+    shares = (1 - valid - test, 1 - test)
+    splitter = Splitter(data, rows, (_count(shares[0], rows), _count(shares[1], rows)))
+    if data.split != "time" or not rows:
+        return splitter
+    samples = steps.run("Sampling times", splitter.sample_times, log)
+    times = np.array([time for sample in samples for time in sample])
+    return replace(splitter, starts=_times_between(times, shares))
+
+
+def _count(share: float, rows: int) -> int:
+    return int(round(share * rows, 6))  # 0.8 of 10 rows is 8, however 0.8 was rounded
+
+
+def _times_between(times: np.ndarray, shares: tuple[float, float]) -> tuple[float, float]:
+    """The cuts nearest to the shares that keep equal times together and leave no split empty."""
+    distinct, counts = np.unique(times, return_counts=True)
+    has_valid, has_test = shares[0] < shares[1], shares[1] < 1
+    if len(distinct) < 1 + has_valid + has_test:
+        raise UserError(
+            f"data.split=time needs a different time for each split, and the log has "
+            f"{len(distinct)}. Use data.split=order, or give data.valid and data.test."
+        )
+    before = np.append(0, counts.cumsum())
+    valid, test = (int(np.abs(before - _count(share, len(times))).argmin()) for share in shares)
+    test = min(max(test, 1 + has_valid), len(distinct) - has_test)
+    valid = min(max(valid, 1), test - has_valid)
+    starts = [*distinct.tolist(), np.inf]
+    return starts[valid], starts[test]
+
+
+def _row_numbers(chunk: Chunk) -> np.ndarray:
+    return np.arange(chunk.first_row, chunk.first_row + chunk.rows, dtype=np.uint64)
+
+
+def _scrambled(numbers: np.ndarray, seed: int, stream: int) -> np.ndarray:
+    """SplitMix64's output at these positions."""
+    key = (seed * 0xD1342543DE82EF95 + stream * 0xA0761D6478BD642F + 1) % 2**64
+    bits = numbers * 0x9E3779B97F4A7C15 + key
+    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9
+    bits = (bits ^ bits >> 27) * 0x94D049BB133111EB
+    return bits ^ bits >> 31
+
+
+def _uniform(numbers: np.ndarray, seed: int, stream: int) -> np.ndarray:
+    return (_scrambled(numbers, seed, stream) >> 11).view(np.int64) / 2**53
+
+
+def _shuffled(numbers: np.ndarray, size: int, seed: int) -> np.ndarray:
+    """Places in a permutation of range(size), so that splits get their exact shares.
+
+    A Feistel network permutes a power of 4; what lands outside the range goes through it again.
+    """
+    half = (size.bit_length() + 1) // 2
+    left, right = numbers >> half, numbers & (1 << half) - 1
+    for turn in range(4):
+        left, right = right, left ^ _scrambled(right, seed, _SHUFFLING + turn) >> 64 - half
+    places = left << half | right
+    if (outside := places >= size).any():
+        places[outside] = _shuffled(places[outside], size, seed)
+    return places
