@@ -85,13 +85,14 @@ class Encoding(BaseModel):
         )
 
     def features(self) -> "Features":
-        from models.features import Features, Field  # loads torch, which preparation never needs
+        from models.features import Features, Field, RatingScale  # loads torch
 
         fields = {f.name: Field(f.name, f.size, f.vocabulary, f.pooling) for f in self.fields}
         user, item = (
             next(map(fields.get, self.raw.named(role)), None) for role in ("user", "item")
         )
-        return Features(tuple(fields.values()), tuple(self.dense), user, item)
+        ratings = RatingScale(*self.ratings or ())
+        return Features(tuple(fields.values()), tuple(self.dense), user, item, ratings)
 
 
 class Shard(BaseModel):
