@@ -42,7 +42,7 @@ class Scorer:
         self.tables = list(weights.tables(self.model))
         self.history = None
         if self.model.task == "reconstruction":
-            from pipeline.serving.history import History
+            from pipeline.data.user_item.batches import History
 
             self.history = History.open(source.encoding, self.model)
 

@@ -1,0 +1,57 @@
+"""What `import crossfield` offers. Each function imports what it needs, for a quick start."""
+
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import numpy as np
+    import pandas as pd
+    import polars as pl
+    import pyarrow as pa
+
+    from pipeline.serving.scorer import Scorer
+
+PathLike = str | os.PathLike[str]
+
+
+class Predictor:
+    """A trained model with its encoding, from `load`."""
+
+    def __init__(self, scorer: "Scorer") -> None:
+        self._scorer = scorer
+
+    def predict(self, table: "pd.DataFrame | pl.DataFrame | pa.Table") -> "np.ndarray":
+        """One float32 score for each raw row, in order. Columns are found by name."""
+        from pipeline.serving.tables import read_table
+
+        return self._scorer.score(read_table(table, self._scorer.encoder.schema))
+
+
+def train(config: PathLike | Mapping[str, Any], *overrides: str) -> dict[str, Any]:
+    """As `crossfield train --json`. `config` is a preset's name, a YAML file or a mapping."""
+    from jobs import train as job
+    from pipeline.config.load import load_settings
+    from pipeline.tracking.progress import progress_display
+
+    source = config if isinstance(config, Mapping) else os.fspath(config)
+    with progress_display() as listener:
+        return job.train(load_settings(source, overrides), listener)
+
+
+def load(run: PathLike, workdir: PathLike = "workdir") -> Predictor:
+    """From an export's folder, a run's folder, or a run's name under `workdir`."""
+    from pipeline.serving.scorer import Scorer
+
+    return Predictor(Scorer.open(os.fspath(run), os.fspath(workdir)))
+
+
+def export(
+    run: PathLike, out: PathLike, *, int8: bool = False, workdir: PathLike = "workdir"
+) -> dict[str, Any]:
+    """As `crossfield export --json`."""
+    from jobs import export as job
+    from pipeline.runs import Run
+    from pipeline.storage import Location
+
+    return job.export(Run.find(os.fspath(run), os.fspath(workdir)), Location.of(out), int8)

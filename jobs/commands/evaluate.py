@@ -1,0 +1,32 @@
+"""`crossfield evaluate`."""
+
+from typing import Annotated
+
+import typer
+
+from jobs.commands.common import AsJson, Workdir, report
+from jobs.commands.predict import Input, Trained
+
+
+def command(
+    run: Trained,
+    rows: Input,
+    slice_by: Annotated[
+        str | None, typer.Option(metavar="FIELD", help="Also measure each of its commonest values.")
+    ] = None,
+    workdir: Workdir = "workdir",
+    as_json: AsJson = False,
+) -> None:
+    """Measure a model on labelled raw rows."""
+    from jobs.evaluate import evaluate
+    from pipeline.serving.scorer import Scorer
+    from pipeline.tracking.progress import format_metrics, progress_display
+
+    with progress_display() as listener:
+        result = evaluate(Scorer.open(run, workdir), rows, slice_by, listener)
+    lines = [f"{result['rows']:,} rows"]
+    lines += [f"  {name:<20}{value:.4f}" for name, value in result["metrics"].items()]
+    for part in result.get("slices", ()):
+        shown = {name: part[name] for name in list(result["metrics"])[:2] if name in part}
+        lines.append(f"{slice_by}={part['value']}  {part['rows']:,} rows  {format_metrics(shown)}")
+    report(result, "\n".join(lines), as_json)

@@ -1,0 +1,38 @@
+"""`crossfield export`."""
+
+from typing import Annotated
+
+import typer
+
+from jobs.commands.common import AsJson, RunReference, Workdir, report
+
+
+def command(
+    run: RunReference,
+    out: Annotated[str, typer.Option(metavar="DIR", help="A new or empty folder, or a URI.")],
+    int8: Annotated[
+        bool, typer.Option("--int8", help="Store the tables as int8, and measure what that costs.")
+    ] = False,
+    workdir: Workdir = "workdir",
+    as_json: AsJson = False,
+) -> None:
+    """Make a portable model: weights and encoding, as an MLflow model and in ONNX."""
+    from rich.filesize import decimal
+
+    from jobs.export import export
+    from pipeline.runs import Run
+    from pipeline.storage import Location
+    from pipeline.tracking.progress import progress_display
+
+    with progress_display() as listener:
+        result = export(Run.find(run, workdir), Location.of(out), int8, listener)
+    tables = decimal(result["table_bytes"])
+    if int8:
+        tables += f" in int8, down from {decimal(result['fp32_table_bytes'])}"
+    lines = [f"Exported {decimal(result['bytes'])} to {result['export']}. Tables: {tables}."]
+    if cost := result["int8"]:
+        lines.append(
+            f"On {cost['rows']:,} {cost['split']} rows, {cost['metric']} goes from "
+            f"{cost['fp32']:.5f} to {cost['int8']:.5f} ({cost['lost']:.5f} lost)."
+        )
+    report(result, "\n".join(lines + result["notes"]), as_json)

@@ -1,0 +1,34 @@
+"""Metrics of a trained model on any labelled file."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from jobs.predict import PIECE_BYTES
+from pipeline.data.raw.files import find_files
+from pipeline.data.raw.pieces import plan_pieces
+from pipeline.data.raw.reader import read_piece
+from pipeline.errors import UserError
+from pipeline.events import Listener, Working, ignore
+from pipeline.serving.evaluation import measure
+from pipeline.serving.scorer import Scorer
+
+
+def evaluate(
+    scorer: Scorer, path: str, slice_by: str | None = None, listener: Listener = ignore
+) -> dict[str, Any]:
+    schema = scorer.encoder.schema
+
+    def encoded() -> Iterator[pa.Table]:
+        rows = 0
+        for piece in plan_pieces(find_files(path), schema, PIECE_BYTES):
+            for frame in read_piece(piece, schema):
+                listener(Working("Evaluating", rows))
+                yield scorer.encoder.encode(frame)
+                rows += frame.height
+
+    result = measure(scorer, encoded(), slice_by)
+    if not result["rows"]:
+        raise UserError(f"{path} has no rows.")
+    return result

@@ -1,0 +1,89 @@
+"""Exports a run: weights, ONNX graph and MLflow model in one folder, published only when whole."""
+
+import logging
+import shutil
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from pipeline.errors import UserError
+from pipeline.events import Listener, Working, ignore
+from pipeline.runs import Run
+from pipeline.serving.evaluation import cost_of_int8
+from pipeline.serving.export import write_export
+from pipeline.serving.layout import RECORD_FILE, Export
+from pipeline.serving.scorer import Scorer
+from pipeline.serving.to_onnx import write_onnx
+from pipeline.storage import Location
+
+ROOT = Path(__file__).parent.parent
+SCORING_NEEDS = ("torch", "numpy", "numba", "polars", "pyarrow", "pydantic", "safetensors")
+
+
+def export(
+    run: Run, out: Location, int8: bool = False, listener: Listener = ignore
+) -> dict[str, Any]:
+    if out.info().is_file or out.entries():
+        raise UserError(f"{out} already exists. Export to a new or empty folder.")
+    if out.is_local:
+        out.parent.mkdir()
+    beside = out.parent.uri if out.is_local else None
+    with tempfile.TemporaryDirectory(prefix=f".{out.name}.", dir=beside) as scratch:
+        folder = Path(scratch, "export")
+        result = _build(run, folder, int8, listener)
+        _publish(folder, out)
+    return {"export": out.uri, **result}
+
+
+def _build(run: Run, folder: Path, int8: bool, listener: Listener) -> dict[str, Any]:
+    listener(Working("Exporting"))
+    _write_mlflow_model(folder)
+    spans = write_export(run, folder, int8)
+    scorer, notes = Scorer(Export(Location.of(folder))), []
+    try:
+        write_onnx(scorer, folder, spans)
+    except Exception as error:  # a user's model may do anything, and is useful without ONNX
+        cause = str(error).strip().partition("\n")[0][:300]
+        notes.append(f"There is no ONNX file, since this model cannot be traced: {cause}")
+    result: dict[str, Any] = {
+        "bytes": sum(file.stat().st_size for file in folder.rglob("*") if file.is_file()),
+        "table_bytes": sum(span.length for file in spans.values() for span in file.values()),
+        "fp32_table_bytes": sum(4 * block.rows * block.width for block, _ in scorer.tables),
+        "onnx": not notes,
+        "int8": None,
+        "notes": notes,
+    }
+    if int8:
+        listener(Working("Measuring the cost of int8"))
+        try:
+            result["int8"] = cost_of_int8(run, scorer)
+        except UserError as error:
+            notes.append(f"The cost of int8 was not measured. {error}")
+    return result
+
+
+def _write_mlflow_model(folder: Path) -> None:
+    """With a copy of the code, so that it loads where Crossfield is not installed."""
+    import mlflow.pyfunc
+
+    logging.getLogger("mlflow").setLevel(logging.ERROR)
+    pins = [f"{name}=={version(name).partition('+')[0]}" for name in ("mlflow", *SCORING_NEEDS)]
+    mlflow.pyfunc.save_model(
+        str(folder), python_model=str(ROOT / "jobs/mlflow_model.py"), pip_requirements=pins
+    )
+    for pattern in ("crossfield.py", "jobs/*.py", "models/**/*.py", "pipeline/**/*.py"):
+        for source in ROOT.glob(pattern):
+            copy = folder / "code" / source.relative_to(ROOT)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, copy)
+
+
+def _publish(folder: Path, out: Location) -> None:
+    if out.is_local:
+        folder.rename(out.uri)
+        return
+    record = (folder / RECORD_FILE).read_bytes()
+    (folder / RECORD_FILE).unlink()
+    Location.of(folder).copy_to(out)
+    (out / RECORD_FILE).write_bytes(record)

@@ -1,0 +1,26 @@
+"""The MLflow model of the export that this file lies in. It takes raw rows."""
+
+import importlib.util
+import sys
+from pathlib import Path
+from typing import Any
+
+from mlflow.models import set_model
+from mlflow.pyfunc import PythonModel
+
+
+class CrossfieldModel(PythonModel):
+    def load_context(self, context: Any) -> None:
+        folder = Path(__file__).resolve().parent
+        if importlib.util.find_spec("crossfield") is None:  # not installed: use the export's copy
+            sys.path.append(str(folder / "code"))
+        import crossfield
+
+        self.model = crossfield.load(folder)
+
+    # No annotations: MLflow would take them for the schema of the rows.
+    def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]
+        return self.model.predict(model_input)
+
+
+set_model(CrossfieldModel())

@@ -1,0 +1,68 @@
+"""Runs the scoring service on a private Ray Serve."""
+
+import contextlib
+import os
+import signal
+import socket
+import threading
+from collections.abc import Callable
+
+from jobs.ray_session import ray_session
+from pipeline.config.settings import RaySettings
+from pipeline.errors import UserError
+from pipeline.runs import Run
+from pipeline.serving.layout import Export
+from pipeline.serving.scorer import Scorer
+
+REQUESTS_IN_FLIGHT = 64  # in one replica
+REQUESTS_WAITING = 1024  # beyond these, Serve answers 503
+
+
+def serve(
+    source: Run | Export,
+    host: str,
+    port: int,
+    replicas: int,
+    max_request_bytes: int,
+    on_ready: Callable[[str], None],
+) -> None:
+    """Returns after Ctrl-C or SIGTERM, once the requests in flight are answered."""
+    port = _free_port(host, port)
+    Scorer(source)  # a damaged model gives its own message here, not a failed deployment
+    os.environ.setdefault("RAY_SERVE_LOG_TO_STDERR", "0")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with (
+        contextlib.suppress(KeyboardInterrupt),
+        ray_session(RaySettings(address="local"), replicas),
+    ):
+        from ray import serve as ray_serve
+
+        from jobs.service import Service
+
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # Ray has set its own
+        quiet = {"log_level": "WARNING", "enable_access_log": False}
+        deployment = ray_serve.deployment(
+            Service,
+            num_replicas=replicas,
+            max_ongoing_requests=REQUESTS_IN_FLIGHT,
+            max_queued_requests=REQUESTS_WAITING,
+            graceful_shutdown_wait_loop_s=0.2,
+            logging_config=quiet,
+        )
+        ray_serve.start(http_options={"host": host, "port": port}, logging_config=quiet)
+        ray_serve.run(deployment.bind(source, max_request_bytes))
+        try:
+            on_ready(f"http://{f'[{host}]' if ':' in host else host}:{port}")
+            threading.Event().wait()
+        finally:
+            ray_serve.shutdown()
+
+
+def _free_port(host: str, port: int) -> int:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        with socket.create_server((host, port), family=family) as probe:
+            return int(probe.getsockname()[1])
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown host"
+        raise UserError(f"Cannot listen on {host}:{port}: {cause}. See --host, --port.") from error

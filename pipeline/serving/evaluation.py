@@ -1,0 +1,91 @@
+"""A Scorer's metrics on labelled rows."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+
+from pipeline.data.manifest import Dataset, Split
+from pipeline.errors import UserError, suggestion
+from pipeline.runs import Run
+from pipeline.serving.scorer import Scorer
+from pipeline.storage import Location
+from pipeline.training.metrics.click import ClickMetrics
+
+INT8_ROWS = 1_000_000  # the cost of int8 is measured on about this many held-out rows at most
+
+
+def measure(
+    scorer: Scorer, encoded: Iterable[pa.Table], slice_by: str | None = None
+) -> dict[str, Any]:
+    """`rows` and `metrics`; with `slice_by`, also `slices`."""
+    if scorer.scale == "rating":
+        if slice_by:
+            raise UserError("Only click metrics can be sliced.")
+        return _rating_errors(scorer, encoded)
+    sliceable = [field.name for field in scorer.model.features.fields if field.pooling == "one"]
+    if slice_by and slice_by not in sliceable:
+        raise UserError(f"{slice_by} is not a categorical field. {suggestion(slice_by, sliceable)}")
+    metrics, rows = ClickMetrics(scorer.scale, thorough=True, distributed=False), 0
+    for table in encoded:
+        for batch in scorer.batches(table):
+            assert batch.labels is not None
+            ids = batch.bags[slice_by].ids if slice_by else None
+            metrics.update(scorer.calibrated(batch), batch.labels, batch.weights, batch.groups, ids)
+        rows += table.num_rows
+    evaluation = metrics.compute()
+    result = {"rows": rows, "metrics": evaluation.metrics}
+    if slice_by:
+        values = scorer.encoder.values(slice_by)
+        slices = evaluation.details.get("slices", [])
+        result["slices"] = [{"value": _value(values, part["id"]), **part} for part in slices]
+    return result
+
+
+def cost_of_int8(run: Run, quantised: Scorer) -> dict[str, Any]:
+    """The first metric of the run and of its int8 export, on the run's held-out rows."""
+    dataset = Dataset.open(Location.of(run.record().dataset))
+    split: Split = "valid" if dataset.rows("valid") else "test"
+    exact, rounded = (
+        measure(scorer, _first_rows(dataset, split))
+        for scorer in (Scorer(run, quantised.encoder), quantised)
+    )
+    metric, worse = ("rmse", 1) if quantised.scale == "rating" else ("auc", -1)
+    if metric not in exact["metrics"]:
+        raise UserError("The run has no held-out rows with both labels.")
+    before, after = exact["metrics"][metric], rounded["metrics"][metric]
+    figures = {"fp32": before, "int8": after, "lost": worse * (after - before)}
+    return {"split": split, "rows": exact["rows"], "metric": metric, **figures}
+
+
+def _first_rows(dataset: Dataset, split: Split) -> Iterator[pa.Table]:
+    rows = 0
+    for file in dataset.files(split):
+        if rows >= INT8_ROWS:
+            return
+        with file.open_read() as stream:
+            table = pq.ParquetFile(stream).read()
+        rows += table.num_rows
+        yield table
+
+
+def _rating_errors(scorer: Scorer, encoded: Iterable[pa.Table]) -> dict[str, Any]:
+    rows, weight, squared, absolute = 0, 0.0, 0.0, 0.0
+    for table in encoded:
+        for batch in scorer.batches(table):
+            assert batch.labels is not None
+            errors = (scorer.scores(batch) - batch.labels).double()
+            weights = torch.ones_like(errors) if batch.weights is None else batch.weights.double()
+            weight += float(weights.sum())
+            squared += float(weights @ errors.square())
+            absolute += float(weights @ errors.abs())
+        rows += table.num_rows
+    metrics = {"rmse": (squared / weight) ** 0.5, "mae": absolute / weight} if weight else {}
+    return {"rows": rows, "metrics": metrics}
+
+
+def _value(values: pa.Array, id_: int) -> str:
+    text = values[id_].as_py() if id_ < len(values) else None
+    return text or {0: "(missing)", 1: "(unseen)"}.get(id_, f"(hash {id_})")

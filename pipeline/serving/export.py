@@ -1,0 +1,46 @@
+"""From a run's best checkpoint to an export's files, table by table."""
+
+import dataclasses
+from pathlib import Path
+
+from safetensors.torch import save
+
+from pipeline.config.model import build_model, user_model_file
+from pipeline.config.settings import ModelChoice
+from pipeline.data.manifest import Encoding
+from pipeline.runs import Run
+from pipeline.serving.layout import DENSE_FILE, RECORD_FILE, Export, ExportRecord, block_file
+from pipeline.serving.lookup import plan_blocks
+from pipeline.serving.table_file import Span, write_table
+from pipeline.serving.weights import RunWeights
+from pipeline.storage import Location
+from pipeline.versioned import write_versioned
+
+
+def write_export(run: Run, folder: Path, int8: bool) -> dict[str, dict[str, Span]]:
+    """Fill a local folder. Returns where each tensor lies, by table file."""
+    export, weights = Export(Location.of(folder)), RunWeights(run)
+    choice = run.model_choice()
+    model = build_model(choice, Encoding.read(run.encoding).features())
+    run.encoding.copy_to(export.encoding)
+    name = choice.name
+    if user_model_file(name):
+        name = f"{run.model_file.name}:{name.rpartition(':')[2]}"
+        (folder / run.model_file.name).write_bytes(run.model_file.read_bytes())
+
+    # Copies, since safetensors refuses tensors that share memory.
+    state = {key: value.contiguous().clone() for key, value in weights.dense_state().items()}
+    (folder / DENSE_FILE).write_bytes(save(state))
+    blocks, spans = plan_blocks(model.tables), {}
+    for block in blocks:
+        file = block_file(block)
+        spans[file] = write_table(folder / file, block, weights.chunks(block), int8)
+
+    record = ExportRecord(
+        run=run.folder.name,
+        model=ModelChoice(name=name, **dataclasses.asdict(model.settings)),
+        loss=run.record().settings.train.loss,
+        blocks=blocks,
+    )
+    write_versioned(record, export.folder / RECORD_FILE)
+    return spans

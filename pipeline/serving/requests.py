@@ -1,0 +1,63 @@
+"""Scoring requests: `{"rows": [{field: value}, ...]}`."""
+
+import json
+import math
+from itertools import accumulate, pairwise
+
+import polars as pl
+
+from pipeline.config.schema import Schema
+from pipeline.data.raw.canonical import canonical_frame
+from pipeline.data.raw.limits import MAX_COLUMNS
+from pipeline.errors import UserError
+from pipeline.serving.scorer import Scorer
+from pipeline.serving.tables import find_columns, series_of
+
+Answer = list[float] | Exception
+
+
+class NotJson(UserError):
+    pass
+
+
+def read_request(body: bytes | bytearray, schema: Schema) -> pl.DataFrame:
+    """A canonical frame. An absent field is refused, since it may be a misspelt one."""
+    try:
+        content = json.loads(body)
+    except (ValueError, RecursionError) as error:
+        raise NotJson(f"The body is not JSON: {error}.") from error
+    rows = content.get("rows") if isinstance(content, dict) else content
+    if not (isinstance(rows, list) and rows and all(isinstance(row, dict) for row in rows)):
+        raise UserError('rows must be a list of one or more objects: {"rows": [{"field": 1}]}.')
+    header = sorted(set().union(*rows))
+    if len(header) > MAX_COLUMNS:
+        raise UserError(f"rows have over {MAX_COLUMNS:,} different fields.")
+    columns = {}
+    for name, place in find_columns(header, schema).items():
+        key, optional = header[place], schema.columns[name].optional or name in schema.joined
+        try:
+            cells = [row.get(key) for row in rows] if optional else [row[key] for row in rows]
+        except KeyError:
+            number = next(number for number, row in enumerate(rows, 1) if key not in row)
+            raise UserError(f"Row {number} lacks {key}. Give null for a missing value.") from None
+        columns[name] = series_of(key, cells)
+    return canonical_frame(pl.DataFrame(columns), schema, need_label=False)
+
+
+def score_requests(scorer: Scorer, frames: list[pl.DataFrame]) -> list[Answer]:
+    """Scores them together. One that fails gets its error, and the others their scores."""
+    try:
+        scores = scorer.score(pl.concat(frames)).tolist()
+    except Exception as error:
+        if len(frames) == 1:
+            return [error]
+        return [answer for frame in frames for answer in score_requests(scorer, [frame])]
+    bounds = pairwise(accumulate(map(len, frames), initial=0))
+    return [_if_finite(scores[start:stop]) for start, stop in bounds]
+
+
+def _if_finite(scores: list[float]) -> Answer:
+    for number, score in enumerate(scores, 1):
+        if not math.isfinite(score):
+            return UserError(f"Row {number} has a number or weight too large to score.")
+    return scores

@@ -1,0 +1,86 @@
+"""The file that `predict` writes: the kept columns and `score`, as CSV, TSV or Parquet."""
+
+import contextlib
+import csv
+import os
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pipeline.errors import UserError
+from pipeline.storage import Location
+
+SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t", ".parquet": None, ".pq": None}
+HEADER_BYTES = 1 << 16
+
+
+def check_destination(out: Location, inputs: Sequence[Location], keep: Sequence[str]) -> None:
+    """Only earlier scores may be replaced: a file with the very columns that will be written."""
+    _separator(out)
+    if "score" in keep:
+        raise UserError("The column `score` cannot be kept, since the output has one of its own.")
+    if not out.exists():
+        return
+    if any(_same_file(out, file) for file in inputs):
+        raise UserError(f"{out} is an input. Write the scores to another file.")
+    info = out.info()
+    if not info.is_file or (info.size and _columns(out) != [*keep, "score"]):
+        raise UserError(f"{out} exists, and is not an earlier output like this one. Name another.")
+
+
+def write_scores(out: Location, frames: Iterable[pl.DataFrame]) -> None:
+    """`out` appears, or changes, only once every frame is written."""
+    separator = _separator(out)
+    with _draft_of(out) as stream:
+        if separator is None:
+            _write_parquet(stream, frames)
+            return
+        for index, frame in enumerate(frames):
+            if nested := [name for name, dtype in frame.schema.items() if dtype.is_nested()]:
+                raise UserError(f"{nested[0]} holds lists. To keep it, write a .parquet file.")
+            stream.write(frame.write_csv(include_header=not index, separator=separator).encode())
+
+
+def _write_parquet(stream: pa.NativeFile, frames: Iterable[pl.DataFrame]) -> None:
+    with contextlib.ExitStack() as stack:
+        writer = None
+        for table in map(pl.DataFrame.to_arrow, frames):
+            writer = writer or stack.enter_context(pq.ParquetWriter(stream, table.schema))
+            if table.schema != writer.schema:
+                raise UserError("A kept column's type differs between inputs. Write a .csv file.")
+            writer.write_table(table)
+
+
+@contextlib.contextmanager
+def _draft_of(out: Location) -> Iterator[pa.NativeFile]:
+    draft = out.parent / f".{out.name}.{uuid.uuid4().hex}.tmp"
+    try:
+        with draft.open_write() as stream:
+            yield stream
+        file_system, path = out.resolve()
+        file_system.move(draft.resolve()[1], path)
+    finally:
+        draft.delete()
+
+
+def _separator(out: Location) -> str | None:
+    suffix = os.path.splitext(out.name)[1].lower()
+    if suffix not in SEPARATORS:
+        raise UserError(f"Cannot tell the format of {out}. End its name in .csv, .tsv or .parquet.")
+    return SEPARATORS[suffix]
+
+
+def _same_file(a: Location, b: Location) -> bool:
+    return os.path.samefile(a.uri, b.uri) if a.is_local and b.is_local else a == b
+
+
+def _columns(file: Location) -> list[str]:
+    with file.open_read() as stream, contextlib.suppress(pa.ArrowInvalid, ValueError, csv.Error):
+        if (separator := _separator(file)) is None:
+            return list(pq.read_schema(stream).names)
+        header = stream.read(HEADER_BYTES).partition(b"\n")[0].decode()
+        return next(csv.reader([header], delimiter=separator))
+    return []

@@ -1,0 +1,78 @@
+"""Raw rows held in memory, as a canonical frame."""
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from pipeline.config.schema import Schema
+from pipeline.data.raw.canonical import canonical_frame
+from pipeline.data.raw.layout import Wanted
+from pipeline.errors import UserError
+
+
+def read_table(table: Any, schema: Schema) -> pl.DataFrame:
+    """From a pandas, Polars or Arrow table. Columns that the model does not use are not read."""
+    is_arrow = isinstance(table, pa.Table | pa.RecordBatch)
+    if not (is_arrow or isinstance(table, pl.DataFrame) or hasattr(table, "iterrows")):
+        raise UserError(f"Expected a pandas, Polars or Arrow table, not a {type(table).__name__}.")
+    header = list(map(str, table.column_names if is_arrow else table.columns))
+    columns = {}
+    for name, place in find_columns(header, schema).items():
+        if is_arrow:
+            columns[name] = pl.Series(table.column(place))
+        elif isinstance(table, pl.DataFrame):
+            columns[name] = table.to_series(place)
+        elif (cells := table.iloc[:, place]).dtype == object:
+            columns[name] = series_of(name, cells.where(cells.notna(), None).tolist())
+        else:
+            columns[name] = pl.Series(pa.array(cells))
+    return canonical_frame(pl.DataFrame(columns), schema, need_label=False)
+
+
+def blank_row(schema: Schema) -> pl.DataFrame:
+    """Scoring it loads every vocabulary."""
+    cells = {name: pl.Series([None], dtype=pl.String) for name in Wanted(schema, False).inputs}
+    return canonical_frame(pl.DataFrame(cells), schema, need_label=False)
+
+
+def find_columns(header: Sequence[str], schema: Schema) -> dict[str, int]:
+    """The place of each column that scoring reads, under the schema's name."""
+    wanted = Wanted(schema, need_label=False)
+    places = wanted.by_header(header)
+    if lacking := wanted.lacking(places):
+        raise UserError(f"The rows lack {', '.join(lacking)}. Give null for a missing value.")
+    return {name: places[name] for name in wanted.inputs if name in places}
+
+
+def series_of(name: str, cells: list[Any]) -> pl.Series:
+    """Python values of one type keep it. Mixed ones become text, as they would be in a file."""
+    kinds = set(map(type, cells)) - {type(None)}
+    try:
+        if kinds <= {str}:
+            return pl.Series(cells, dtype=pl.String)
+        if kinds & {list, tuple, np.ndarray}:
+            return pl.Series(list(map(_texts, cells)), dtype=pl.List(pl.String))
+        if len(kinds) == 1 and dict not in kinds:
+            with contextlib.suppress(TypeError, OverflowError):  # a very long integer
+                return pl.Series(cells, dtype={int: pl.Int64}.get(kinds.pop()))
+        return pl.Series(list(map(_text, cells)), dtype=pl.String)
+    except UnicodeError as error:
+        raise UserError(f"{name} is not valid Unicode.") from error
+    except TypeError as error:
+        raise UserError(f"{name} {error}.") from error
+
+
+def _texts(cell: Any) -> list[str | None] | None:
+    if isinstance(cell, str | int | float | dict):
+        raise TypeError("is a list in some rows and not in others")
+    return None if cell is None else list(map(_text, cell))
+
+
+def _text(cell: Any) -> str | None:
+    if isinstance(cell, dict | list):
+        raise TypeError("must be text, a number, null or a list of these")
+    return None if cell is None or cell != cell else str(cell)
