@@ -1,0 +1,1 @@
+"""User-item logs: their own steps of preparation, and who took what as a sparse matrix."""

@@ -1,0 +1,114 @@
+"""The log as sparse user × item matrices, for training, evaluation and recommending.
+
+`encoding/history.parquet` has a row for each user id: `items` and `ratings` of the training split,
+and the `held_out` items of the other two, whose ratings it does not keep.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from pipeline.data.manifest import UNSEEN_ID, Dataset, Encoding, Split
+from pipeline.errors import UserError
+from pipeline.storage import Location
+
+HISTORY_FILE = "history.parquet"
+FIRST_ID = UNSEEN_ID + 1  # the lowest id that stands for one real user or item
+
+Ids = NDArray[np.integer]
+
+
+class Pairs(NamedTuple):
+    """The rows of a split, in order."""
+
+    users: Ids
+    items: Ids
+    ratings: NDArray[np.float32]
+
+    @classmethod
+    def read(cls, dataset: Dataset, split: Split) -> "Pairs":
+        raw = dataset.encoding.raw
+        names = [f"ids/{raw.named('user')[0]}", f"ids/{raw.named('item')[0]}", "label"]
+        shards = [read_table(file, names) for file in dataset.files(split)]
+        if not shards:
+            return cls(np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0, np.float32))
+        return cls(*(column.to_numpy() for column in pa.concat_tables(shards).columns))
+
+    @property
+    def known(self) -> NDArray[np.bool_]:
+        """The rows whose user and item both have an id of their own."""
+        return (self.users >= FIRST_ID) & (self.items >= FIRST_ID)
+
+    def matrix(self, shape: tuple[int, int]) -> csr_array:
+        users, items, ratings = (column[self.known] for column in self)
+        return csr_array((ratings, (users, items)), shape)
+
+
+@dataclass(frozen=True)
+class Interactions:
+    """Each row's items ascend. A rating of 0 is stored like any other."""
+
+    ratings: csr_array  # of the training split: all that a model is ever shown
+    held_out: csr_array  # True for the pairs of validation and test
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> "Interactions":
+        shape = matrix_shape(dataset.encoding)
+        valid, test = (_pattern(Pairs.read(dataset, s).matrix(shape)) for s in ("valid", "test"))
+        return cls(Pairs.read(dataset, "train").matrix(shape), valid + test)
+
+    @classmethod
+    def read(cls, encoding: Location) -> "Interactions":
+        shape = matrix_shape(Encoding.read(encoding))
+        table = read_table(encoding / HISTORY_FILE)
+        items, ratings, held_out = (column.combine_chunks() for column in table.columns)
+        trained = np.array(ratings.values), np.array(items.values), np.array(items.offsets)
+        held = np.array(held_out.values), np.array(held_out.offsets)
+        return cls(
+            csr_array(trained, shape), csr_array((np.ones(len(held[0]), bool), *held), shape)
+        )
+
+    def write(self, encoding: Location) -> None:
+        ratings, held_out = self.ratings, self.held_out
+        lists = pa.LargeListArray.from_arrays
+        columns = {
+            "items": lists(ratings.indptr, ratings.indices.astype(np.int32)),
+            "ratings": lists(ratings.indptr, ratings.data),
+            "held_out": lists(held_out.indptr, held_out.indices.astype(np.int32)),
+        }
+        write_table(pa.table(columns), encoding / HISTORY_FILE)
+
+    def seen(self) -> csr_array:
+        """True for the pairs of every split."""
+        return _pattern(self.ratings) + self.held_out
+
+    def popularity(self) -> Ids:
+        """For each item id, its users in the training split."""
+        return np.bincount(self.ratings.indices, minlength=self.ratings.shape[1])
+
+
+def matrix_shape(encoding: Encoding) -> tuple[int, int]:
+    sizes = {field.name: field.size for field in encoding.fields}
+    return sizes[encoding.raw.named("user")[0]], sizes[encoding.raw.named("item")[0]]
+
+
+def read_table(file: Location, columns: list[str] | None = None) -> pa.Table:
+    try:
+        with file.open_read() as stream:
+            return pq.ParquetFile(stream).read(columns)
+    except (FileNotFoundError, pa.ArrowInvalid) as error:
+        raise UserError(f"{file} is missing or damaged.") from error
+
+
+def write_table(table: pa.Table, file: Location) -> None:
+    with file.open_write() as stream:
+        pq.write_table(table, stream, compression="lz4")
+
+
+def _pattern(matrix: csr_array) -> csr_array:
+    return csr_array((np.ones(matrix.nnz, bool), matrix.indices, matrix.indptr), matrix.shape)

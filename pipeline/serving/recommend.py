@@ -1,0 +1,110 @@
+"""The best items that a user has not seen, from tiles of the user × item scores."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import polars as pl
+import torch
+from torch import Tensor
+
+from models.autorec import AutoRec
+from models.base import Inputs
+from models.features import Bag, Field
+from models.user_item import UserItemModel
+from pipeline.data.raw.canonical import canonical_frame
+from pipeline.data.user_item.batches import pair_batch, reconstruction_batch
+from pipeline.data.user_item.interactions import FIRST_ID, Ids, Interactions
+from pipeline.data.user_item.titles import read_titles
+from pipeline.errors import UserError
+from pipeline.serving.onednn import OneDnnLinear
+from pipeline.serving.scorer import Scorer
+
+TILE_USERS, TILE_ITEMS = 1024, 4096
+MOST_TOP = 10_000
+
+
+class Recommender:
+    """A row's `source` is "model", or else "popular", which has no score."""
+
+    def __init__(self, scorer: Scorer) -> None:
+        if not isinstance(scorer.model, UserItemModel):
+            raise UserError(
+                "Only a model of users and items, such as neumf or mf, can recommend. "
+                "To score candidates with this one, use `crossfield predict`."
+            )
+        self._scorer, self._model = scorer, scorer.model
+        interactions = Interactions.read(scorer.folder_of_encoding)
+        self._seen, self._popularity = interactions.seen(), interactions.popularity()
+        self._users = pl.Series(scorer.encoder.values(self._model.user.name))
+        self._items = pl.Series(scorer.encoder.values(self._model.item.name))
+        self._titles = read_titles(scorer.folder_of_encoding)
+        self.users = len(self._users) - FIRST_ID
+        titled = () if self._titles is None else ("title",)
+        self.columns = ("user", "rank", "item", *titled, "source", "score")
+
+    def recommend(self, users: Sequence[str] | None, top: int) -> Iterator[pl.DataFrame]:
+        """For these users in order, or for all known ones. An unknown user gets popular items."""
+        if not 1 <= top <= MOST_TOP:
+            raise UserError(f"top must be from 1 to {MOST_TOP:,}, not {top}.")
+        names = self._users[FIRST_ID:] if users is None else self._canonical(users)
+        for start in range(0, len(names), TILE_USERS):
+            some = names[start : start + TILE_USERS]
+            yield self._frame(some, self._scorer.encoder.ids(self._model.user.name, some), top)
+
+    def _canonical(self, users: Sequence[str]) -> pl.Series:
+        """As the log's ids were read, so that 7.0 is 7."""
+        schema, name = self._scorer.encoder.schema, self._model.user.name
+        alone = schema.model_copy(
+            update={"columns": {name: schema.columns[name]}, "side_files": {}}
+        )
+        return canonical_frame(pl.DataFrame({name: users}, {name: pl.String}), alone)[name]
+
+    def _frame(self, names: pl.Series, users: Ids, top: int) -> pl.DataFrame:
+        known = users >= FIRST_ID
+        outputs, items = self._best(users, known, top)
+        scores = outputs.sigmoid() if self._scorer.scale == "logit" else outputs
+        if self._scorer.scale == "rating":
+            scale = self._model.features.ratings
+            scores = scores.clamp(scale.lowest, scale.highest)
+        rows, places = np.nonzero(outputs.numpy() > -np.inf)  # fewer where few items are unseen
+        chosen, by_model = items.numpy()[rows, places], pl.Series(known[rows])
+        columns = {
+            "user": names.gather(rows),
+            "rank": places + 1,
+            "item": self._items.gather(chosen),
+        }
+        if self._titles is not None:
+            columns["title"] = self._titles.gather(chosen)
+        return pl.DataFrame(columns).with_columns(
+            source=pl.when(by_model).then(pl.lit("model")).otherwise(pl.lit("popular")),
+            score=pl.when(by_model).then(pl.Series(scores.numpy()[rows, places])),
+        )
+
+    @torch.no_grad()
+    def _best(self, users: Ids, known: np.ndarray, top: int) -> tuple[Tensor, Tensor]:
+        """The highest outputs of each user, and their items."""
+        user_side, seen = self._side(self._model.user, users), self._seen[users]
+        best, best_items = torch.empty(len(users), 0), torch.empty(len(users), 0, dtype=torch.long)
+        for start in range(FIRST_ID, len(self._items), TILE_ITEMS):
+            stop = min(start + TILE_ITEMS, len(self._items))
+            item_side = self._side(self._model.item, np.arange(start, stop))
+            with OneDnnLinear():
+                tile = self._model.score_all(user_side, item_side).contiguous()
+            tile.numpy()[~known] = self._popularity[start:stop]
+            tile.numpy()[seen[:, start:stop].nonzero()] = -np.inf
+            outputs, places = tile.topk(min(top, stop - start))
+            items = torch.cat([best_items, start + places], dim=1)
+            best, places = torch.cat([best, outputs], dim=1).topk(min(top, items.shape[1]))
+            best_items = items.gather(1, places)
+        return best, best_items
+
+    def _side(self, field: Field, ids: Ids) -> Inputs:
+        """The lookups for some users, or for some items."""
+        model, history = self._model, self._scorer.history
+        if not isinstance(model, AutoRec):
+            pair = (ids, np.zeros_like(ids)) if field == model.user else (np.zeros_like(ids), ids)
+            return self._scorer.inputs(pair_batch(model.features, *pair))
+        assert history
+        own = torch.tensor(ids, dtype=torch.long)
+        examples, entries = (own, own[:0]) if field == model.example else (own[:0], own)
+        return self._scorer.inputs(reconstruction_batch(history.rated(examples), Bag(entries)))

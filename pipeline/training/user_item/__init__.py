@@ -1,0 +1,1 @@
+"""The tasks of a user-item log: rating, reconstruction and ranking."""
