@@ -14,6 +14,10 @@ class Converted(NamedTuple):
     unreadable: pl.Series | None = None  # marks the cells that are not what was expected
     expected: str = ""
 
+    @property
+    def any_unreadable(self) -> bool:
+        return self.unreadable is not None and self.unreadable.any()
+
 
 def is_tidy(text: bytes, separator: bytes) -> bool:
     """Whether no cell in this text can need rewriting. Each test is one quick pass."""
