@@ -1,6 +1,7 @@
 """What a model is told about the data, and the ids that it can ask to have looked up."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from torch import Tensor
@@ -26,6 +27,15 @@ class Field:
     pooling: Pooling = "one"
 
 
+class RatingScale(NamedTuple):
+    """Of a user-item log's training ratings."""
+
+    mean: float = 0.0
+    spread: float = 1.0
+    lowest: float = -math.inf
+    highest: float = math.inf
+
+
 @dataclass(frozen=True)
 class Features:
     """The inputs of a data set. A bucketed number is both a field and a dense input."""
@@ -34,6 +44,7 @@ class Features:
     dense: tuple[str, ...] = ()
     user: Field | None = None
     item: Field | None = None
+    ratings: RatingScale = field(default_factory=RatingScale)
 
     @property
     def as_fields(self) -> tuple[Field, ...]:

@@ -1,4 +1,4 @@
-"""The error that a user can fix."""
+"""The ways a job ends early that are no fault of the code."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -6,6 +6,15 @@ from difflib import get_close_matches
 
 class UserError(Exception):
     """A mistake in settings or input. The command line prints it alone and exits with 2."""
+
+
+class Stopped(SystemExit):
+    """Training was asked to stop, and saved a checkpoint at `step` first."""
+
+    def __init__(self, step: int) -> None:
+        super().__init__(step)
+        self.step = step
+        self.code = 143  # as after SIGTERM
 
 
 def suggestion(word: str, choices: Iterable[str], prefix: str = "") -> str:

@@ -34,6 +34,8 @@ class StageStarted:
     precision: str
     tables: list[dict[str, Any]]  # name, rows, dim, sharding, kernel, ranks
     parameters: int
+    monitor: str | None = None  # the validation metric that picks the best checkpoint
+    higher_is_better: bool = True
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """What every group of settings has in common."""
 
 import os
+import re
 from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, ConfigDict
@@ -19,6 +20,8 @@ class Section(BaseModel):
 
 
 def _absolute(path: str) -> str:
+    if re.match(r"\w+://[^@]*:[^@]*@", path):  # paths are saved with the run, and logged
+        raise ValueError("a path may not hold credentials. Set them in the environment instead.")
     return path if "://" in path else os.path.abspath(os.path.expanduser(path))
 
 

@@ -8,7 +8,7 @@ import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from pipeline.config.settings import ModelChoice, Settings
+from pipeline.config.settings import ModelChoice, Settings, TypedKeys
 from pipeline.config.validation import validate
 from pipeline.errors import UserError, suggestion
 
@@ -18,7 +18,10 @@ Values = dict[str, Any]
 
 def load_settings(config: str | Mapping[str, Any], overrides: Sequence[str] = ()) -> Settings:
     """Later layers win: model defaults, presets, the config, the overrides."""
-    return validate(Settings, load_values(config, overrides))
+    settings = validate(Settings, load_values(config, overrides))
+    own = {} if config in preset_names() else _with_presets(config)[-1]
+    settings._typed = TypedKeys(tuple(flatten(merge(own, parse_overrides(overrides)))))
+    return settings
 
 
 def load_values(config: str | Mapping[str, Any], overrides: Sequence[str] = ()) -> Values:
@@ -45,6 +48,15 @@ def merge(*layers: Mapping[str, Any]) -> Values:
                 value = merge(earlier if isinstance(earlier, dict) else {}, value)
             merged[str(key)] = value
     return merged
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> Values:
+    """Nested mappings as dotted keys."""
+    flat: Values = {}
+    for key, value in values.items():
+        nested = isinstance(value, Mapping)
+        flat |= flatten(value, f"{prefix}{key}.") if nested else {prefix + key: value}
+    return flat
 
 
 def parse_overrides(overrides: Sequence[str]) -> Values:

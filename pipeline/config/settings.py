@@ -1,5 +1,6 @@
 """The whole configuration of a job."""
 
+from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import ConfigDict, Field, NonNegativeInt
@@ -31,6 +32,11 @@ class RaySettings(Section):
     """A cluster to join. Unset: `RAY_ADDRESS`, or else a private Ray on this machine."""
 
 
+@dataclass(frozen=True)
+class TypedKeys:
+    keys: tuple[str, ...] = field(default=(), compare=False)
+
+
 class Settings(Section):
     """A job: data, model, training and tracking."""
 
@@ -46,3 +52,8 @@ class Settings(Section):
     evaluation: EvaluationSettings = EvaluationSettings()
     ray: RaySettings = RaySettings()
     tracking: TrackingSettings = TrackingSettings()
+    _typed: TypedKeys = TypedKeys()
+
+    def typed(self, key: str) -> bool:
+        """Whether the user set this key, or one under it. A preset's keys may serve other models."""
+        return any(f"{typed}.".startswith(f"{key}.") for typed in self._typed.keys)

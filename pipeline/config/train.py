@@ -32,8 +32,10 @@ class TableOptimizer(Section):
     """`ftrl` is FTRL-Proximal, for tables of width 1."""
     lr: PositiveFloat = 0.01
     """Learning rate; FTRL's α."""
-    l2: NonNegativeFloat = 0.0
-    """Adds l2/2 · |E|² over whole tables to the mean loss; FTRL's λ2."""
+    l2: NonNegativeFloat | None = None
+    """Adds l2/2 · |E|² over whole tables to the mean loss; FTRL's λ2. Unset: from `l2_sum`."""
+    l2_sum: NonNegativeFloat = 0.0
+    """`l2` against the loss summed over an epoch, so that it fades as the data grow."""
     l1: NonNegativeFloat = 0.0
     """FTRL's λ1."""
 
@@ -42,6 +44,9 @@ class TableOptimizer(Section):
         if self.l1 and self.name != "ftrl":
             raise ValueError(f"l1 has no effect with {self.name}: use name=ftrl, or l1=0")
         return self
+
+    def l2_for(self, rows_per_epoch: int) -> float:
+        return self.l2_sum / rows_per_epoch if self.l2 is None else self.l2
 
 
 class StageSettings(Section):
@@ -59,7 +64,7 @@ class StageSettings(Section):
     """Ranking models: unseen items drawn for each positive, afresh every epoch."""
     optimizer: DenseOptimizer = DenseOptimizer()
     """Of the dense layers."""
-    tables: dict[str, TableOptimizer] = {}  # noqa: RUF012
+    tables: dict[str, TableOptimizer] = {}
     """By table group: `embedding`, and any other that the model declares."""
     warmup_steps: NonNegativeInt = 0
     """Steps over which the learning rates rise from zero."""
@@ -88,7 +93,7 @@ class CudaSettings(Section):
 class TrainSettings(StageSettings):
     """How and where the model is trained."""
 
-    stages: dict[str, dict[str, Any]] = {}  # noqa: RUF012
+    stages: dict[str, dict[str, Any]] = {}
     """By pre-training stage: the keys above, where they differ from the main stage's."""
     init_from: str | None = None
     """Start from this run's best checkpoint, weights and optimizer state."""

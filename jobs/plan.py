@@ -1,0 +1,51 @@
+"""Where a job's tables would go on a stated cluster."""
+
+from dataclasses import asdict
+from typing import Any
+
+from jobs.prepare import prepare
+from jobs.worker import quiet_libraries
+from pipeline.config.data import DataSettings
+from pipeline.config.model import build_model
+from pipeline.config.settings import Settings
+from pipeline.config.stages import stages_of
+from pipeline.data.manifest import EncodedField, Encoding
+from pipeline.embedding.planning import Cluster
+from pipeline.errors import UserError
+from pipeline.events import Listener, Notice
+from pipeline.training.sharded_model import plan_stage
+
+MOST_BUCKETS = 2048  # floor(ln(x)²) of a 64-bit count stays below this
+
+
+def plan(settings: Settings, cluster: Cluster, listener: Listener) -> dict[str, Any]:
+    """Sizes come from the prepared data or, without `data.path`, from the vocabularies' caps."""
+    quiet_libraries()
+    if settings.data.path:
+        encoding = prepare(settings, listener).dataset.encoding
+    else:
+        encoding = _at_the_caps(settings.data)
+        listener(Notice("No data.path was given, so every table is planned at its cap."))
+    stage = stages_of(build_model(settings.model, encoding.features()), settings.train)[-1]
+    _, planned = plan_stage(stage, encoding, cluster)
+    return {"cluster": asdict(cluster), "tables": planned.tables, "memory": planned.memory}
+
+
+def _at_the_caps(data: DataSettings) -> Encoding:
+    fields = []
+    for name, column in data.columns.items():
+        if column.bucket:
+            fields.append(EncodedField(name=name, size=MOST_BUCKETS, vocabulary=name))
+        elif column.role in ("categorical", "multi_hot", "user", "item"):
+            vocabulary = column.vocabulary or name
+            owner = data.columns[vocabulary]
+            size = owner.hash_size or owner.max_size or data.max_size
+            if size is None:
+                raise UserError(
+                    f"The size of {name} is not known. Set data.path, or data.max_size."
+                )
+            pooling = column.pooling if column.role == "multi_hot" else "one"
+            fields.append(
+                EncodedField(name=name, size=size, vocabulary=vocabulary, pooling=pooling)
+            )
+    return Encoding.model_construct(raw=data, fields=fields, dense=data.named("dense"))

@@ -1,0 +1,51 @@
+"""From the settings and the hardware at hand to a number of workers and their device."""
+
+from dataclasses import dataclass
+
+from pipeline.config.train import CudaSettings, TrainSettings
+from pipeline.data.order import LANES
+from pipeline.errors import UserError
+
+
+@dataclass(frozen=True)
+class Node:
+    cpus: int
+    gpus: int
+
+
+@dataclass(frozen=True)
+class Resources:
+    workers: int
+    device: str
+    cpus_per_worker: int
+
+
+def choose_resources(settings: TrainSettings, nodes: list[Node], where: str) -> Resources:
+    """Every GPU by default, else one worker on all cores. `where` names the hardware in errors."""
+    gpus = sum(node.gpus for node in nodes)
+    device = settings.device if settings.device != "auto" else "cuda" if gpus else "cpu"
+    on_gpus = device == "cuda"
+    if on_gpus and not gpus:
+        raise UserError(f"train.device=cuda, but {where} has no GPU that torch can use.")
+    if not on_gpus and settings.cuda != CudaSettings():
+        raise UserError("train.cuda settings have no effect on CPU workers. Remove them.")
+    workers = settings.workers or (min(gpus, LANES) if on_gpus else 1)
+    least = settings.min_workers or workers
+    if workers > LANES:
+        raise UserError(f"train.workers={workers}: the most is {LANES}.")
+    if least > workers:
+        raise UserError(f"train.min_workers={least} is more than the {workers} workers.")
+
+    def room(cpus: int) -> int:
+        return sum(min(node.cpus // cpus, node.gpus if on_gpus else workers) for node in nodes)
+
+    shares = [cpus for cpus in range(1, max(n.cpus for n in nodes) + 1) if room(cpus) >= workers]
+    cpus = settings.cpus_per_worker or max(shares, default=1)
+    if room(cpus) < least:
+        raise UserError(
+            f"{least} workers need {least * cpus} cores ({cpus} each)"
+            f"{f' and {least} GPUs' if on_gpus else ''}, but {where} has "
+            f"{sum(node.cpus for node in nodes)} cores and {gpus} GPUs. "
+            "Lower train.workers or train.cpus_per_worker."
+        )
+    return Resources(workers, device, cpus)

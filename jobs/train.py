@@ -1,0 +1,186 @@
+"""The training job: prepare, check, start or continue a run, and record its result."""
+
+import json
+import secrets
+import time
+from collections.abc import Callable, Sequence
+from datetime import datetime
+
+from jobs.prepare import prepare
+from jobs.worker import Job, Result
+from pipeline.config.load import flatten, merge, parse_overrides
+from pipeline.config.model import build_model, model_settings, user_model_file
+from pipeline.config.settings import Settings
+from pipeline.config.stages import refuse_idle_settings, stages_of
+from pipeline.config.validation import validate
+from pipeline.data.manifest import SPLITS, Dataset
+from pipeline.embedding.installation import check_packages
+from pipeline.errors import Stopped, UserError
+from pipeline.events import Event, Listener, Notice, ignore
+from pipeline.runs import Run, RunRecord
+from pipeline.storage import Location
+from pipeline.tracking.session import tracking_session
+from pipeline.tracking.tracker import track
+from pipeline.training.warm_start import check_warm_start
+from pipeline.versioned import write_versioned
+
+# The data position, the model and its optimizer state all depend on these.
+FIXED_ON_RESUME = (
+    "data", "model", "seed", "name", "workdir",
+    "train.batch_size", "train.negatives", "train.loss", "train.init_from", "train.optimizer.name",
+)  # fmt: skip
+
+
+def train(
+    settings: Settings,
+    listener: Listener = ignore,
+    parent_run_id: str | None = None,
+    test: bool = True,
+) -> Result:
+    """Prepare the data if need be, train, and test the best checkpoint."""
+    started = time.perf_counter()
+    check_packages()
+    run = Run(Location.of(settings.workdir) / "runs" / (settings.name or _new_name(settings)))
+    _refuse_taken(run)
+    with tracking_session(settings):
+        model_settings(settings.model)
+
+        def open_run() -> Job:
+            dataset = prepare(settings, listener).dataset
+            _check_against_data(settings, dataset)
+            _create(run, settings, dataset)
+            return Job(settings, dataset, run, test)
+
+        result = _execute(settings, open_run, listener, parent_run_id, started)
+    del result["resumed_from_step"]
+    return result
+
+
+def resume(
+    run: Run, overrides: Sequence[str] = (), listener: Listener = ignore, test: bool = True
+) -> Result:
+    """Continue from the last whole checkpoint, on any number of workers."""
+    started = time.perf_counter()
+    check_packages()
+    record = run.record()
+    settings = resumed_settings(record.settings, overrides)
+
+    def open_run() -> Job:
+        folder = Location(record.dataset)
+        kept = (folder / "manifest.json").exists()
+        dataset = Dataset.open(folder) if kept else prepare(settings, listener).dataset
+        if dataset.manifest.digest != record.digest:
+            raise UserError(
+                f"The data have changed since {run.folder.name} began, so it cannot continue. "
+                "To train on the new data from its weights, use train.init_from."
+            )
+        (run.folder / "result.json").delete()
+        write_versioned(record.model_copy(update={"settings": settings}), run.folder / "run.json")
+        return Job(settings, dataset, run, test)
+
+    with tracking_session(settings):
+        return _execute(settings, open_run, listener, None, started)
+
+
+def resumed_settings(saved: Settings, overrides: Sequence[str]) -> Settings:
+    values = merge(saved.model_dump(mode="json"), parse_overrides(overrides))
+    settings = validate(Settings, values)
+    before, after = flatten(saved.model_dump()), flatten(settings.model_dump())
+    for key, value in after.items():
+        fixed = any(f"{key}.".startswith(f"{prefix}.") for prefix in FIXED_ON_RESUME)
+        if fixed and value != before.get(key):
+            raise UserError(
+                f"{key} cannot change when a run resumes. Start a new run, "
+                "with train.init_from if it should begin from this one's weights."
+            )
+    return settings
+
+
+def _execute(
+    settings: Settings,
+    open_run: Callable[[], Job],
+    listener: Listener,
+    parent_run_id: str | None,
+    started: float,
+) -> Result:
+    from jobs.launcher import launcher
+
+    with launcher(settings) as launch:
+        preparing = time.perf_counter()
+        job = open_run()
+        training = time.perf_counter()
+        with track(job.run, settings, job.dataset, parent_run_id) as tracker:
+
+            def tell_both(event: Event) -> None:
+                tracker(event)
+                listener(event)
+
+            try:
+                outcome = launch(job, tell_both)
+            except Stopped as stopped:
+                command = f"crossfield resume {job.run.folder}"
+                listener(
+                    Notice(f"Stopped and saved at step {stopped.step}. Continue with: {command}")
+                )
+                raise
+            trained = time.perf_counter()
+    seconds = {
+        "prepare": training - preparing,
+        "train": trained - training,
+        "total": time.perf_counter() - started,
+    }
+    result = {
+        "run": str(job.run.folder),
+        "model": settings.model.name,
+        "dataset": str(job.dataset.folder),
+        "rows": {split: job.dataset.rows(split) for split in SPLITS},
+        "notes": job.dataset.manifest.notes,
+        **outcome,
+        "seconds": {part: round(value, 2) for part, value in seconds.items()},
+        "mlflow_run_id": tracker.mlflow_run_id,
+    }
+    (job.run.folder / "result.json").write_bytes(json.dumps(result, indent=1).encode())
+    return result
+
+
+def _new_name(settings: Settings) -> str:
+    model = settings.model.name.rpartition(":")[2]
+    return f"{model}-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+
+
+def _refuse_taken(run: Run) -> None:
+    if run.folder.exists():
+        raise UserError(
+            f"There is already a run at {run.folder}. Choose another name, or continue it with "
+            f"`crossfield resume {run.folder}`."
+        )
+
+
+def _check_against_data(settings: Settings, dataset: Dataset) -> None:
+    from pipeline.embedding.layout import pack_tables
+
+    model = build_model(settings.model, dataset.encoding.features())
+    if model.task == "click" and any(
+        column.rating for column in dataset.encoding.raw.columns.values()
+    ):
+        raise UserError(
+            f"{settings.model.name} predicts clicks, and these labels are ratings. Give the label "
+            "column a threshold instead, as the movielens preset does, or choose a rating model."
+        )
+    stages = stages_of(model, settings.train)
+    refuse_idle_settings(settings, stages)
+    for stage in stages:
+        pack_tables(stage.model, stage.settings)
+    if settings.train.init_from:
+        check_warm_start(settings, dataset)
+
+
+def _create(run: Run, settings: Settings, dataset: Dataset) -> None:
+    _refuse_taken(run)
+    (dataset.folder / "encoding").copy_to(run.encoding)
+    if source := user_model_file(settings.model.name):
+        run.model_file.write_bytes(source.read_bytes())
+    record = RunRecord(
+        settings=settings, dataset=str(dataset.folder), digest=dataset.manifest.digest
+    )
+    write_versioned(record, run.folder / "run.json")

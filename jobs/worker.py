@@ -1,0 +1,57 @@
+"""What a training process does, however it was launched."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from pipeline.config.settings import Settings
+from pipeline.data.manifest import Dataset
+from pipeline.embedding.installation import load_kernels
+from pipeline.events import Listener, ignore
+from pipeline.runs import Run
+
+if TYPE_CHECKING:
+    import torch
+
+Result = dict[str, Any]
+StopCheck = Callable[[], bool]
+
+
+@dataclass(frozen=True)
+class Job:
+    settings: Settings
+    dataset: Dataset
+    run: Run
+    test: bool
+
+
+def quiet_libraries() -> None:
+    for library in (
+        "torchrec",
+        "fbgemm_gpu",
+        "torch.distributed",
+        "torch._dynamo",
+        "torch._inductor",
+    ):
+        logging.getLogger(library).setLevel(logging.CRITICAL)
+
+
+def work(
+    job: Job,
+    device: "torch.device",
+    threads: int | None,
+    listener: Listener,
+    should_stop: StopCheck,
+) -> Result:
+    """Needs a process group. Only the first rank reports to `listener`."""
+    load_kernels(device.type == "cuda")
+    quiet_libraries()
+    from pipeline.training.run import run_stages
+    from pipeline.training.trainer import Session
+    from pipeline.training.worker import Worker
+
+    worker = Worker.of_group(device, threads)
+    listener = listener if worker.rank == 0 else ignore
+    session = Session(job.settings, job.dataset, job.run, worker, listener, should_stop)
+    return run_stages(session, job.test)

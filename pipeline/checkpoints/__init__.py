@@ -1,0 +1,1 @@
+"""Sharded checkpoints, on any file system. Reading one needs no TorchRec."""

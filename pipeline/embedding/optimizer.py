@@ -1,0 +1,62 @@
+"""All that the fused kernels do not do by themselves in the backward pass."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from pipeline.embedding.collections import EPSILON
+from pipeline.embedding.decay import WholeTableL2
+from pipeline.embedding.ftrl import Ftrl
+from pipeline.embedding.layout import Pack
+from pipeline.embedding.shards import Kernel, LocalTables, Shard
+
+
+class SparseOptimizer:
+    def __init__(
+        self, packs: Sequence[Pack], tables: LocalTables, batch_size: int, rows_per_epoch: int
+    ) -> None:
+        self._kernels = tables.kernels
+        self._ftrl = [
+            (kernel.pack.optimizer.lr, Ftrl(kernel, batch_size))
+            for kernel in tables.kernels
+            if kernel.pack.optimizer.name == "ftrl"
+        ]
+        self.l2 = WholeTableL2(packs, tables, batch_size, rows_per_epoch)
+        self._rate_scale = 0.0
+
+    def scale_rates(self, scale: float) -> None:
+        """Call before the forward pass."""
+        if scale != self._rate_scale:
+            self._rate_scale = scale
+            for kernel in self._kernels:
+                if kernel.fused:
+                    kernel.module.set_learning_rate(self._rate(kernel))
+
+    def step(self, step: int) -> None:
+        """Call after the backward pass of step number `step`, counted from 1."""
+        for kernel in self._kernels:
+            if not kernel.fused:
+                parameter: Any = kernel.module.weights
+                gradients = parameter.grad.split([shard.weight.numel() for shard in kernel.shards])
+                for shard, gradient in zip(kernel.shards, gradients, strict=True):
+                    _update(shard, gradient.view_as(shard.weight), self._rate(kernel))
+                parameter.grad = None
+        for alpha, ftrl in self._ftrl:
+            ftrl.step(alpha * self._rate_scale)
+        self.l2.after_step(step, self._rate_scale)
+
+    def _rate(self, kernel: Kernel) -> float:
+        settings = kernel.pack.optimizer
+        return 1.0 if settings.name == "ftrl" else settings.lr * self._rate_scale
+
+
+def _update(shard: Shard, gradient: Tensor, rate: float) -> None:
+    """The fused kernels' rule, for a replicated table."""
+    if shard.state is None:
+        shard.weight.add_(gradient, alpha=-rate)
+        return
+    rowwise = shard.state.dim() == 1
+    shard.state.add_(gradient.square().mean(dim=1) if rowwise else gradient.square())
+    scale = shard.state.sqrt().add_(EPSILON)
+    shard.weight.addcdiv_(gradient, scale.unsqueeze(1) if rowwise else scale, value=-rate)

@@ -1,0 +1,159 @@
+"""Where each table goes: TorchRec's planner, told the real sizes and what may be chosen."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from torch import nn
+from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
+from torchrec.distributed.fbgemm_qcomm_codec import (
+    CommType,
+    QCommsConfig,
+    get_qcomm_codecs_registry,
+)
+from torchrec.distributed.planner import EmbeddingShardingPlanner, ParameterConstraints, Topology
+from torchrec.distributed.planner.proposers import GreedyProposer, UniformProposer
+from torchrec.distributed.planner.stats import NoopEmbeddingStats
+from torchrec.distributed.planner.storage_reservations import FixedPercentageStorageReservation
+from torchrec.distributed.planner.types import PlannerError
+from torchrec.distributed.types import CacheParams, ShardingPlan
+
+from pipeline.config.train import TrainSettings
+from pipeline.embedding.collections import FUSED_PARAMS, is_weighted, stored_by_key
+from pipeline.embedding.layout import ALIGNMENT, Pack, StoredTable
+from pipeline.errors import UserError
+
+SHARDINGS = ["table_wise", "row_wise", "column_wise", "data_parallel"]
+RESERVED = 0.15  # of each GPU's memory, for the dense layers and their activations
+GB = 1 << 30
+
+
+@dataclass(frozen=True)
+class Cluster:
+    workers: int
+    device: str
+    workers_per_node: int
+    device_bytes: int  # of one GPU
+    host_bytes: int  # for one worker
+
+
+@dataclass(frozen=True)
+class TablePlan:
+    sharding: ShardingPlan
+    tables: list[dict[str, Any]]  # name, rows, dim, sharding, kernel, ranks
+    memory: list[dict[str, float]]  # by rank: device_gb, host_gb
+
+
+class Sharder(EmbeddingBagCollectionSharder):
+    def __init__(self, all_to_all: str = "fp32") -> None:
+        precision = CommType(all_to_all)
+        codecs = None
+        if precision != CommType.FP32:
+            codecs = get_qcomm_codecs_registry(QCommsConfig(precision, precision))
+        super().__init__(dict(FUSED_PARAMS), codecs)
+
+    def sharding_types(self, compute_device_type: str) -> list[str]:
+        return SHARDINGS  # row-wise works on gloo too, though TorchRec does not offer it there
+
+
+def plan_tables(
+    network: nn.Module,
+    packs: Sequence[Pack],
+    settings: TrainSettings,
+    cluster: Cluster,
+    ids_per_row: Mapping[str, float],
+) -> TablePlan:
+    """Needs no device and no process group. `ids_per_row` is by field, where it is not 1."""
+    tables = stored_by_key(packs)
+    planner = EmbeddingShardingPlanner(
+        Topology(
+            cluster.workers,
+            cluster.device,
+            hbm_cap=cluster.device_bytes,
+            ddr_cap=cluster.host_bytes,
+            local_world_size=cluster.workers_per_node,
+        ),
+        batch_size=-(-settings.batch_size // cluster.workers),
+        storage_reservation=FixedPercentageStorageReservation(RESERVED),
+        proposer=[GreedyProposer(), UniformProposer()],
+        stats=NoopEmbeddingStats(),
+        constraints={
+            key: _constraints(pack, stored, settings, cluster, ids_per_row)
+            for key, (pack, stored) in tables.items()
+        },
+    )
+    try:
+        sharding = planner.plan(network, [Sharder()])
+    except PlannerError as error:
+        raise UserError(_why_it_does_not_fit(packs, settings, cluster)) from error
+
+    chosen = {key: placed for module in sharding.plan.values() for key, placed in module.items()}
+    described = [
+        {
+            "name": stored.name,
+            "rows": stored.rows,
+            "dim": stored.width,
+            "sharding": chosen[key].sharding_type,
+            "kernel": chosen[key].compute_kernel,
+            "ranks": sorted(set(chosen[key].ranks)),
+        }
+        for key, (_, stored) in tables.items()
+    ]
+    memory = [{"device_gb": 0.0, "host_gb": 0.0} for _ in range(cluster.workers)]
+    for shard in (shard for option in planner._best_plan for shard in option.shards):
+        memory[shard.rank]["device_gb"] += shard.storage.hbm / GB
+        memory[shard.rank]["host_gb"] += shard.storage.ddr / GB
+    return TablePlan(sharding, described, memory)
+
+
+def _constraints(
+    pack: Pack,
+    stored: StoredTable,
+    settings: TrainSettings,
+    cluster: Cluster,
+    ids_per_row: Mapping[str, float],
+) -> ParameterConstraints:
+    rowwise_state = pack.optimizer.name == "rowwise_adagrad"
+    min_partition = None
+    if settings.sharding == "column_wise":
+        min_partition = max(stored.width // cluster.workers // ALIGNMENT, 1) * ALIGNMENT
+    if settings.sharding != "auto":
+        shardings = [settings.sharding]
+    elif cluster.workers == 1:
+        shardings = ["table_wise"]
+    else:
+        shardings = [kind for kind in SHARDINGS if not (kind == "column_wise" and rowwise_state)]
+        if settings.cuda.fp16_tables:  # replicated tables are updated without stochastic rounding
+            shardings.remove("data_parallel")
+    cache = settings.cuda.host_cache if pack.optimizer.name != "ftrl" else None
+    return ParameterConstraints(
+        sharding_types=shardings,
+        compute_kernels=["fused", "dense", *(["fused_uvm_caching"] if cache else [])],
+        min_partition=min_partition,
+        pooling_factors=[max(ids_per_row.get(field.name, 1.0), 1.0) for field in stored.fields],
+        is_weighted=is_weighted(pack),
+        cache_params=CacheParams(load_factor=cache) if cache else None,
+    )
+
+
+def _why_it_does_not_fit(packs: Sequence[Pack], settings: TrainSettings, cluster: Cluster) -> str:
+    def size(pack: Pack, stored: StoredTable) -> float:
+        state = {"rowwise_adagrad": 1, "adagrad": stored.width}.get(pack.optimizer.name, 0)
+        value_bytes = 2 if settings.cuda.fp16_tables else 4
+        return stored.rows * (stored.width * value_bytes + state * 4) / GB
+
+    sizes = {stored.name: size(pack, stored) for pack in packs for stored in pack.stored}
+    largest = max(sizes, key=sizes.__getitem__)
+    on_gpus = cluster.device == "cuda"
+    room = (cluster.device_bytes * (1 - RESERVED) if on_gpus else cluster.host_bytes) / GB
+    remedies = ["more workers", "a lower data.max_size, model.dim or train.batch_size"]
+    if settings.sharding != "auto":
+        remedies.insert(0, "train.sharding=auto")
+    if on_gpus:
+        remedies += ["train.cuda.fp16_tables=true", "train.cuda.host_cache=0.2"]
+    return (
+        f"The tables do not fit. With optimizer state they take {sum(sizes.values()):.1f} GB "
+        f"({largest}: {sizes[largest]:.1f} GB) before any batch, and there is room for "
+        f"{room:.1f} GB on each of {cluster.workers} {cluster.device} workers. "
+        f"Try {', or '.join(remedies)}."
+    )

@@ -1,0 +1,128 @@
+"""The pieces of the tables that this rank holds, as plain tensors with global coordinates."""
+
+import contextlib
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torchrec.distributed.batched_embedding_kernel import (
+    BaseBatchedEmbeddingBag,
+    BatchedFusedEmbeddingBag,
+)
+
+from pipeline.checkpoints.regions import Region, table_key
+from pipeline.embedding.collections import stored_by_key
+from pipeline.embedding.layout import Pack, Part, StoredTable
+
+SEEDED_ROWS = 4096  # rows that are drawn from one seed
+
+
+@dataclass(frozen=True)
+class Shard:
+    stored: StoredTable
+    first_row: int
+    first_column: int
+    weight: Tensor  # [rows, columns], the kernel's own memory
+    state: Tensor | None  # Adagrad's sums: [rows], or like `weight`
+
+    def parts(self) -> Iterator[tuple[Part, int, Tensor]]:
+        """For each declared table with columns here: the first of them, and their weights."""
+        for part in self.stored.parts:
+            start = max(part.columns.start, self.first_column)
+            stop = min(part.columns.stop, self.first_column + self.weight.shape[1])
+            if start < stop:
+                local = self.weight[:, start - self.first_column : stop - self.first_column]
+                yield part, start - part.columns.start, local
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One FBGEMM module and its shards. Only those of replicated tables are not fused."""
+
+    pack: Pack
+    module: nn.Module
+    fused: bool
+    shards: list[Shard]
+
+
+class LocalTables:
+    def __init__(self, packs: Sequence[Pack], collections: nn.ModuleList) -> None:
+        tables = stored_by_key(packs)
+        self.kernels = [
+            _kernel(pack, module, tables)
+            for pack, collection in zip(packs, collections, strict=True)
+            for lookup in collection._lookups  # type: ignore[union-attr]
+            for module in lookup.modules()
+            if isinstance(module, BaseBatchedEmbeddingBag)
+        ]
+
+    def initialise(self, seed: int) -> None:
+        """A row's values depend on the seed, its table and its number, and not on the sharding."""
+        for shard in (shard for kernel in self.kernels for shard in kernel.shards):
+            shard.weight.zero_()
+            for part, column, weight in shard.parts():
+                if part.init_std:
+                    _draw(shard, part, column, weight, seed)
+
+    @contextlib.contextmanager
+    def uncached(self) -> Iterator[None]:
+        """In this block the shards are the only copy: GPU caches are written back, then emptied."""
+        cached = [k.module for k in self.kernels if k.fused and k.module.lxu_cache_weights.numel()]
+        for module in cached:
+            module.flush()
+        yield
+        for module in cached:
+            module.reset_cache_states()
+
+    def weight_regions(self) -> Iterator[Region]:
+        """By declared table, so that a checkpoint knows nothing of packing or sharding."""
+        for shard in (shard for kernel in self.kernels for shard in kernel.shards):
+            for part, column, weight in shard.parts():
+                key = table_key(part.table, shard.stored.vocabulary)
+                shape = (shard.stored.rows, len(part.columns))
+                yield Region(key, shape, (shard.first_row, column), weight)
+
+    def state_regions(self) -> Iterator[Region]:
+        for kernel in self.kernels:
+            optimizer = kernel.pack.optimizer.name
+            for shard in kernel.shards:
+                key = f"table_state/{optimizer}/{shard.stored.name}"
+                rows, width = shard.stored.rows, shard.stored.width
+                if optimizer == "ftrl":
+                    yield Region(key, (rows, 2), (shard.first_row, 0), shard.weight[:, 2:])
+                elif shard.state is not None:
+                    dims, corner = shard.state.dim(), (shard.first_row, shard.first_column)
+                    yield Region(key, (rows, width)[:dims], corner[:dims], shard.state)
+
+
+def _kernel(
+    pack: Pack, module: BaseBatchedEmbeddingBag, tables: dict[str, tuple[Pack, StoredTable]]
+) -> Kernel:
+    fused = isinstance(module, BatchedFusedEmbeddingBag)
+    weights = module.split_embedding_weights()
+    if pack.optimizer.name in ("sgd", "ftrl"):
+        states: list[Tensor | None] = [None] * len(weights)
+    elif fused:
+        states = [state for (state,) in module.emb_module.split_optimizer_states()]
+    else:
+        dims = 1 if pack.optimizer.name == "rowwise_adagrad" else 2
+        states = [torch.zeros(weight.shape[:dims], device=weight.device) for weight in weights]
+    shards = []
+    for table, weight, state in zip(module.config.embedding_tables, weights, states, strict=True):
+        row, column = table.local_metadata.shard_offsets if table.local_metadata else (0, 0)
+        shards.append(Shard(tables[table.name][1], row, column, weight.detach(), state))
+    return Kernel(pack, module.emb_module, fused, shards)
+
+
+def _draw(shard: Shard, part: Part, column: int, weight: Tensor, seed: int) -> None:
+    name = zlib.crc32(table_key(part.table, shard.stored.vocabulary).encode())
+    first, stop = shard.first_row, shard.first_row + len(weight)
+    for start in range(first - first % SEEDED_ROWS, stop, SEEDED_ROWS):
+        shape = (min(SEEDED_ROWS, stop - start), len(part.columns))
+        drawn = np.random.default_rng((seed, name, start)).standard_normal(shape, np.float32)
+        own = torch.from_numpy(drawn)[max(first - start, 0) :, column : column + weight.shape[1]]
+        offset = max(start - first, 0)
+        weight[offset : offset + len(own)] = own * part.init_std

@@ -1,0 +1,53 @@
+"""The optimizer of the dense layers, with its state as checkpoint regions."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from models.base import Model
+from pipeline.checkpoints.checkpoint import Checkpoint
+from pipeline.checkpoints.regions import Region
+from pipeline.config.train import DenseOptimizer as Settings
+
+_CLASSES: dict[str, Any] = {
+    "adam": torch.optim.Adam,
+    "adamw": torch.optim.AdamW,
+    "adagrad": torch.optim.Adagrad,
+    "sgd": torch.optim.SGD,
+}
+
+
+class DenseOptimizer:
+    def __init__(self, model: Model, settings: Settings) -> None:
+        self._settings = settings
+        self._prefix = f"dense_state/{settings.name}/"
+        self._parameters = dict(model.named_parameters())
+        regularised = set(model.regularised())
+        groups = [
+            {
+                "params": [p for p in model.parameters() if (p in regularised) == decays],
+                "weight_decay": settings.l2 if decays else 0.0,
+            }
+            for decays in (True, False)
+        ]
+        fused = settings.name in ("adam", "adamw")
+        self.optimizer = _CLASSES[settings.name](groups, lr=settings.lr, fused=fused or None)
+
+    def scale_rate(self, scale: float) -> None:
+        for group in self.optimizer.param_groups:
+            group["lr"] = self._settings.lr * scale
+
+    def regions(self) -> Iterator[Region]:
+        for name, parameter in self._parameters.items():
+            for key, value in self.optimizer.state.get(parameter, {}).items():
+                yield Region.whole(f"{self._prefix}{name}/{key}", value)
+
+    def load(self, checkpoint: Checkpoint) -> None:
+        ordered = [p for group in self.optimizer.param_groups for p in group["params"]]
+        numbers = {parameter: number for number, parameter in enumerate(ordered)}
+        saved = self.optimizer.state_dict()
+        for path, value in checkpoint.read_all(self._prefix).items():
+            name, _, key = path.rpartition("/")
+            saved["state"].setdefault(numbers[self._parameters[name]], {})[key] = value
+        self.optimizer.load_state_dict(saved)

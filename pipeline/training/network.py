@@ -1,0 +1,137 @@
+"""The module that TorchRec shards: table lookups, then the model, then the loss."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torchrec import KeyedJaggedTensor, KeyedTensor
+
+from models.base import Inputs, Model
+from pipeline.data.batch import Batch, example_of_each_id, model_bags
+from pipeline.embedding.collections import build_collections, in_field_order, jagged_ids, rows_of
+from pipeline.embedding.layout import Pack
+from pipeline.errors import UserError
+
+NOT_FINITE = (
+    "The loss is not finite, so training stopped before this step reached the tables. "
+    "Lower train.optimizer.lr or the tables' lr, or scale the dense columns."
+)
+
+
+@dataclass(frozen=True)
+class Feed:
+    """A batch in the form that TorchRec's train pipeline copies to a device."""
+
+    ids: list[KeyedJaggedTensor]  # by pack
+    rows: list[int]  # likewise
+    dense: Tensor
+    examples: dict[str, Tensor]
+    labels: Tensor | None
+    weights: Tensor | None
+    global_rows: int
+
+    @classmethod
+    def of(
+        cls,
+        batch: Batch,
+        model: Model,
+        packs: Sequence[Pack],
+        generator: torch.Generator | None,
+        equal_rows: bool,
+    ) -> "Feed":
+        """With `equal_rows`, every rank calls this, and their lookups are padded to one size."""
+        bags = model_bags(model, batch, generator)
+        rows = [rows_of(pack, bags) for pack in packs]
+        strides = torch.tensor(rows).clamp(min=1)  # the kernels need a row
+        if equal_rows:
+            torch.distributed.all_reduce(strides, torch.distributed.ReduceOp.MAX)
+        ids = [jagged_ids(pack, bags, int(size)) for pack, size in zip(packs, strides, strict=True)]
+        unpooled = (pack.fields[0].name for pack in packs if pack.unpooled)
+        examples = {name: example_of_each_id(bags[name]) for name in unpooled}
+        return cls(
+            ids,
+            rows,
+            batch.dense,
+            examples,
+            batch.labels,
+            batch.weights,
+            batch.global_rows,
+        )
+
+    def to(self, device: torch.device, non_blocking: bool = False) -> "Feed":
+        if device.type == "cpu":
+            return self
+        return self._map(lambda part: part.pin_memory().to(device, non_blocking=non_blocking))
+
+    def record_stream(self, stream: torch.Stream) -> None:
+        self._map(lambda part: part.record_stream(stream))
+
+    def _map(self, change: Callable[[Any], Any]) -> "Feed":
+        return replace(
+            self,
+            ids=[change(ids) for ids in self.ids],
+            dense=change(self.dense),
+            examples={name: change(examples) for name, examples in self.examples.items()},
+            labels=None if self.labels is None else change(self.labels),
+            weights=None if self.weights is None else change(self.weights),
+        )
+
+
+class Head(nn.Module):
+    """All that follows the lookups. It gives (loss, mean loss) in training, else (None, outputs)."""
+
+    def __init__(self, model: Model, packs: Sequence[Pack]) -> None:
+        super().__init__()
+        self.model = model
+        self.packs = packs
+        self.losses: Callable[[Tensor, Tensor], Tensor]
+        self.workers = 1
+        self.bf16 = False
+        self._compiled: tuple[int, Callable[..., Tensor]] | None = None
+
+    def compile_for(self, batch_size: int) -> None:
+        """Other batches, such as an epoch's last, are not worth a compilation of their own."""
+        self._compiled = batch_size, torch.compile(self._outputs)
+
+    def forward(self, pooled: list[KeyedTensor], feed: Feed) -> tuple[Tensor | None, Tensor]:
+        rows = list(map(in_field_order, self.packs, pooled, feed.rows))
+        if not self.training:
+            return None, self._outputs(rows, feed.dense, feed.examples)
+        run: Callable[..., Tensor] = self._outputs
+        if self._compiled and feed.global_rows == self._compiled[0] and min(feed.rows) > 1:
+            run = self._compiled[1]
+        with torch.autocast(feed.dense.device.type, torch.bfloat16, enabled=self.bf16):
+            outputs = run(rows, feed.dense, feed.examples)
+        assert feed.labels is not None
+        losses = self.losses(outputs.float(), feed.labels)
+        loss = (losses if feed.weights is None else losses * feed.weights).sum() / feed.global_rows
+        _require_finite(loss)
+        # DDP and TorchRec both divide the gradients by the number of workers.
+        return loss * self.workers, loss.detach()
+
+    def _outputs(self, rows: list[Tensor], dense: Tensor, examples: dict[str, Tensor]) -> Tensor:
+        vectors: dict[str, Tensor] = {}
+        for pack, stored in zip(self.packs, rows, strict=True):
+            vectors.update(pack.unpack(stored))
+        return self.model(Inputs(vectors, dense, examples))
+
+
+class Network(nn.Module):
+    def __init__(self, model: Model, packs: Sequence[Pack], fp16_tables: bool) -> None:
+        super().__init__()
+        self.collections = build_collections(packs, fp16_tables)
+        self.head = Head(model, packs)
+
+    def forward(self, feed: Feed) -> tuple[Tensor | None, Tensor]:
+        # The train pipeline traces this, and overlaps the lookups whose ids come straight from `feed`.
+        pooled = [lookup(feed.ids[index]) for index, lookup in enumerate(self.collections)]
+        return self.head(pooled, feed)
+
+
+def _require_finite(loss: Tensor) -> None:
+    if loss.is_cuda:  # stops the device before the backward pass, and the host need not wait
+        torch._assert_async(loss.isfinite(), NOT_FINITE)
+    elif not loss.isfinite():
+        raise UserError(NOT_FINITE)

@@ -1,0 +1,215 @@
+"""The training loop of one stage."""
+
+import itertools
+import shutil
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import torch
+
+from pipeline.checkpoints.checkpoint import Progress
+from pipeline.checkpoints.store import save_checkpoint
+from pipeline.config.settings import Settings
+from pipeline.config.stages import Stage
+from pipeline.data.batch import Batch
+from pipeline.data.manifest import Dataset, Split
+from pipeline.errors import Stopped
+from pipeline.events import Evaluated, Listener, StageEnded, StageStarted, Trained, Working
+from pipeline.runs import Run
+from pipeline.training.click import ClickTask, SurrogateTask
+from pipeline.training.meter import Meter
+from pipeline.training.network import Feed
+from pipeline.training.schedule import Schedule
+from pipeline.training.sharded_model import ShardedModel
+from pipeline.training.task import Evaluation, Task, TaskContext
+from pipeline.training.user_item.tasks import TASKS as USER_ITEM_TASKS
+from pipeline.training.worker import Worker
+
+TASKS: dict[str, Callable[[TaskContext], Task]] = {
+    "click": ClickTask,
+    "surrogate": SurrogateTask,
+    **USER_ITEM_TASKS,
+}
+WARM_UP_STEPS = 2  # left out of the speed, but for their wait for the loader
+COMPILED_FROM_ROWS = 8_000_000  # in an epoch
+
+
+@dataclass(frozen=True)
+class Session:
+    """What all the stages of a run share on one worker."""
+
+    settings: Settings
+    dataset: Dataset
+    run: Run
+    worker: Worker
+    listener: Listener
+    should_stop: Callable[[], bool]
+
+
+class Trainer:
+    def __init__(self, stage: Stage, session: Session) -> None:
+        self._stage, self._session = stage, session
+        settings, worker = session.settings, session.worker
+        self.task = TASKS[stage.model.task](
+            TaskContext(
+                session.dataset,
+                stage.model,
+                stage.settings,
+                settings.evaluation,
+                settings.seed,
+                worker.rank,
+                worker.count,
+            )
+        )
+        self.schedule = Schedule(stage.settings, self.task)
+        self.progress = Progress()
+        self.sharded = ShardedModel(
+            stage, session.dataset.encoding, worker, settings.seed, self.task.rows_per_epoch
+        )
+        self.sharded.head.losses = self.task.losses
+        self.sharded.head.bf16 = worker.uses_bf16(stage.settings.precision)
+        if self._compiles():
+            self.sharded.head.compile_for(stage.settings.batch_size)
+        self._meter = Meter()
+
+    def fit(self) -> None:
+        """Train from `progress` until the schedule ends, with a checkpoint at each validation."""
+        progress, listener = self.progress, self._session.listener
+        listener(self._started())
+        warm_at = progress.step + WARM_UP_STEPS
+        feeds = self._meter.timed(self._feeds(progress.step))
+        while not self.schedule.is_over(progress):
+            stop = self._train_until(self.schedule.next_validation(progress.step), feeds, warm_at)
+            self.sharded.settle()
+            if self.task.monitor and self._session.dataset.rows("valid"):
+                metrics = self.evaluate("valid", thorough=False).metrics
+                best = self.schedule.note_validation(progress, metrics)
+                self._save()
+                listener(Evaluated(self._stage.name, progress.step, "valid", metrics, best))
+            else:
+                self._save()
+            if stop:
+                raise Stopped(progress.step)
+        listener(StageEnded(self._stage.name, progress.step))
+
+    def evaluate(self, split: Split, thorough: bool) -> Evaluation:
+        what = "Validating" if split == "valid" else "Testing"
+        listener = self._session.listener
+        listener(Working(what))
+        self.sharded.set_training(False)
+        evaluation = self.task.evaluate(split, self.sharded.score, thorough)
+        self.sharded.set_training(True)
+        listener(Working(what, 1, 1))
+        return evaluation
+
+    def _train_until(self, last: int, feeds: Iterator[Feed], warm_at: int) -> bool:
+        """Gives whether a stop was asked for at the last step. An earlier one raises."""
+        progress, settings = self.progress, self._stage.settings
+        report_every = 200 if self._session.worker.device.type == "cuda" else 20
+        feeds = itertools.islice(feeds, last - progress.step)
+        self._meter.restart()
+        while True:
+            self._seed_step()
+            scale = self.schedule.rate_scale(progress)
+            loss = self.sharded.train_step(feeds, progress.step + 1, scale)
+            self._meter.add(loss, self._rows_of_step(progress.step))
+            progress.step += 1
+            step = progress.step
+            saves = step % settings.checkpoint_every == 0
+            if saves or step in (last, warm_at) or step % report_every == 0:
+                stop = self._report(scale, warming=step <= warm_at)
+                if step == last:
+                    return stop
+                if saves or stop:
+                    self.sharded.settle()
+                    self._save()
+                if stop:
+                    raise Stopped(step)
+
+    def _feeds(self, step: int) -> Iterator[Feed]:
+        first_epoch, first_step = divmod(step, self.schedule.epoch_steps)
+        batches: Iterator[Batch] = itertools.chain.from_iterable(
+            self.task.batches(epoch, first_step if epoch == first_epoch else 0)
+            for epoch in itertools.count(first_epoch)
+        )
+        generator = torch.Generator()
+        for number, batch in enumerate(batches, step):
+            yield self.sharded.feed(batch, generator.manual_seed(self._seed("ids", number)))
+
+    def _seed_step(self) -> None:
+        """Draws depend on the step alone, so a checkpoint needs no generator's state."""
+        device = self._session.worker.device
+        generator = (
+            torch.cuda.default_generators[device.index]
+            if device.type == "cuda"
+            else torch.default_generator
+        )
+        generator.manual_seed(self._seed("model", self.progress.step))
+
+    def _seed(self, purpose: str, step: int) -> int:
+        key = (
+            self._session.settings.seed,
+            self._stage.name,
+            purpose,
+            step,
+            self._session.worker.rank,
+        )
+        return zlib.crc32(repr(key).encode())
+
+    def _rows_of_step(self, step: int) -> int:
+        size = self._stage.settings.batch_size
+        return min(size, self.task.rows_per_epoch - step % self.schedule.epoch_steps * size)
+
+    def _report(self, rate_scale: float, warming: bool) -> bool:
+        progress, reading = self.progress, self._meter.read(self._session.should_stop())
+        if warming and progress.step < self.schedule.total_steps:
+            progress.timed_seconds += reading.waited
+            return reading.stop
+        progress.timed_rows += reading.rows
+        progress.timed_seconds += reading.seconds
+        self._session.listener(
+            Trained(
+                self._stage.name,
+                progress.step,
+                epoch=progress.step / self.schedule.epoch_steps,
+                loss=reading.loss,
+                learning_rate=self._stage.settings.optimizer.lr * rate_scale,
+                rows_per_s=reading.rows / reading.seconds,
+                loader_wait=reading.waited / reading.seconds,
+                memory_gb=self._session.worker.memory_gb(),
+            )
+        )
+        return reading.stop
+
+    def _save(self) -> None:
+        folder = self._session.run.checkpoints(self._stage.name)
+        with self.sharded.tables.uncached():
+            save_checkpoint(folder, self.sharded.regions(), self.progress)
+
+    def _compiles(self) -> bool:
+        settings = self._stage.settings
+        if settings.compile is not None:
+            return settings.compile
+        rows = min(self.task.rows_per_epoch, self.schedule.total_steps * settings.batch_size)
+        return rows >= COMPILED_FROM_ROWS and shutil.which("g++") is not None
+
+    def _started(self) -> StageStarted:
+        worker = self._session.worker
+        return StageStarted(
+            self._stage.name,
+            self.progress.step,
+            self.schedule.total_steps,
+            worker.count,
+            worker.device.type,
+            precision="bf16" if self.sharded.head.bf16 else "fp32",
+            tables=self.sharded.plan.tables,
+            parameters=self.parameters(),
+            monitor=self.task.monitor,
+            higher_is_better=self.task.higher_is_better,
+        )
+
+    def parameters(self) -> int:
+        stored = [table for pack in self.sharded.head.packs for table in pack.stored]
+        in_tables = sum(table.rows * table.parts[-1].columns.stop for table in stored)
+        return in_tables + sum(weight.numel() for weight in self._stage.model.parameters())

@@ -1,0 +1,186 @@
+"""Small synthetic data, and quick ways to train on it."""
+
+import multiprocessing.connection
+import os
+import pickle
+import socket
+import tempfile
+import traceback
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.distributed as dist
+
+from jobs import torchrun
+from jobs.train import resume, train
+from jobs.worker import quiet_libraries
+from pipeline.checkpoints.store import best_checkpoint
+from pipeline.config.load import load_settings
+from pipeline.config.model import build_model
+from pipeline.config.stages import stages_of
+from pipeline.data.loader import Loader
+from pipeline.data.manifest import Dataset
+from pipeline.events import ignore
+from pipeline.runs import Run
+from pipeline.storage import Location
+from pipeline.training.worker import Worker, lone_process_group
+
+COLUMNS = {
+    "label": "label",
+    "user": "categorical",
+    "item": "categorical",
+    "place": "categorical",
+    "price": "dense",
+    "count": {"role": "dense", "bucket": True, "scale": "log"},
+    "clicked": {"role": "multi_hot", "pooling": "mean", "vocabulary": "item"},
+    "tags": {"role": "multi_hot", "pooling": "sum"},
+    "topics": {"role": "multi_hot", "pooling": "weighted"},
+}
+
+# Ranks fork from a server that has paid for the imports once.
+_PROCESSES = multiprocessing.get_context("forkserver")
+_PROCESSES.set_forkserver_preload(["tests.support", "pipeline.training.run", "jobs.launcher"])
+
+
+def write_small(path, rows=1250, seed=0, ids=12):
+    """Every kind of column. The label depends on the (user, item) pair, and on neither alone."""
+    random = np.random.default_rng(seed)
+
+    def bag(prefix, weighted=False):
+        chosen = random.choice(ids, random.integers(4), replace=False)
+        return "|".join(
+            f"{prefix}{v}" + f":{random.uniform(0.5, 2):.2f}" * weighted for v in chosen
+        )
+
+    lines = [",".join(COLUMNS)]
+    for user, item, place in random.integers(ids, size=(rows, 3)):
+        label = int((user + item) % 2 == (random.random() < 0.9))
+        numbers = f"{random.normal():.3f},{random.integers(50)}"
+        bags = f"{bag('i')},{bag('t')},{bag('o', weighted=True)}"
+        lines.append(f"{label},u{user},i{item},p{place % 2},{numbers},{bags}")
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text("\n".join(lines) + "\n")
+    return Path(path)
+
+
+def small_config(workdir):
+    data = Path(workdir) / "small.csv"
+    if not data.exists():
+        write_small(data)
+    return {
+        "workdir": str(workdir),
+        "data": {"path": str(data), "columns": COLUMNS},
+        "train": {
+            "batch_size": 128,
+            "precision": "fp32",
+            "epochs": 1,
+            "plateau_decay": 1,
+            "patience": 2,
+            "tables": {"embedding": {"lr": 0.01, "l2": 0}},
+        },
+        "tracking": {"enabled": False},
+    }
+
+
+def small_settings(workdir, *overrides):
+    return load_settings(small_config(workdir), overrides)
+
+
+def train_small(workdir, *overrides, listener=ignore):
+    return train(small_settings(workdir, *overrides), listener)
+
+
+def trainer_scores(run_folder, split="test"):
+    """Raw outputs of a click run's best checkpoint, from the sharded tables."""
+    from pipeline.training.sharded_model import ShardedModel
+
+    run = Run(Location.of(run_folder))
+    dataset = Dataset.open(Location(run.record().dataset))
+    model = build_model(run.model_choice(), dataset.encoding.features())
+    stage = stages_of(model, run.record().settings.train)[-1]
+    quiet_libraries()
+    with lone_process_group("cpu"):
+        sharded = ShardedModel(stage, dataset.encoding, Worker(0, 1, torch.device("cpu")), seed=0)
+        sharded.load(best_checkpoint(run.checkpoints()), optimizers=False)
+        sharded.set_training(False)
+        batches = Loader(dataset, split, 0, 1).in_order(4096)
+        return torch.cat([sharded.score(batch) for batch in batches]).numpy()
+
+
+def run_ranks(function, count, *arguments):
+    """Call `function(*arguments)` on each rank of a gloo group, and give the results by rank."""
+    with tempfile.TemporaryDirectory() as folder:
+        return _in_processes(_in_group, count, f"{folder}/store", function, arguments)
+
+
+def train_on_ranks(settings, count):
+    """`train` on several workers, launched as by torchrun, which is far quicker than Ray."""
+    return as_torchrun(count, settings, train, settings)
+
+
+def resume_on_ranks(run_folder, count, *overrides):
+    run = Run(Location.of(run_folder))
+    return as_torchrun(count, run.record().settings, resume, run, overrides)
+
+
+def as_torchrun(count, settings, function, *arguments):
+    """The first rank calls `function`; the others follow it."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    return _in_processes(_torchrun_rank, count, port, settings, function, arguments)[0]
+
+
+def _in_group(rank, count, store, function, arguments):
+    dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=count)
+    quiet_libraries()
+    result = function(*arguments)
+    dist.barrier()
+    return result
+
+
+def _torchrun_rank(rank, count, port, settings, function, arguments):
+    os.environ.update(
+        TORCHELASTIC_RUN_ID="test",
+        RANK=str(rank),
+        WORLD_SIZE=str(count),
+        MASTER_ADDR="127.0.0.1",
+        MASTER_PORT=str(port),
+    )
+    return torchrun.follow(settings) if rank else function(*arguments)
+
+
+def _in_processes(function, count, *arguments):
+    pipes = [_PROCESSES.Pipe(duplex=False) for _ in range(count)]
+    processes = [
+        _PROCESSES.Process(target=_report, args=(sender, function, (rank, count, *arguments)))
+        for rank, (_, sender) in enumerate(pipes)
+    ]
+    results, waiting = {}, [receiver for receiver, _ in pipes]
+    try:
+        for process, (_, sender) in zip(processes, pipes, strict=True):
+            process.start()
+            sender.close()
+        while waiting:
+            ready = multiprocessing.connection.wait(waiting, timeout=300)
+            assert ready, "the ranks hang"
+            for receiver in ready:
+                waiting.remove(receiver)
+                failure, results[receiver] = pickle.loads(receiver.recv_bytes())
+                assert not failure, failure
+    finally:
+        for process in processes:
+            if process.pid:
+                process.kill()
+                process.join()
+    return [results[receiver] for receiver, _ in pipes]
+
+
+def _report(sender, function, arguments):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    try:
+        outcome = None, function(*arguments)
+    except BaseException:
+        outcome = traceback.format_exc(), None
+    sender.send_bytes(pickle.dumps(outcome))

@@ -1,0 +1,217 @@
+"""Steps on sharded, fused tables against plain PyTorch."""
+
+import itertools
+import math
+
+import pytest
+import torch
+from fbgemm_gpu.split_table_batched_embeddings_ops_training import (
+    SplitTableBatchedEmbeddingBagsCodegen,
+)
+from torchrec.distributed.embeddingbag import ShardedEmbeddingBagCollection
+
+from jobs.prepare import prepare
+from pipeline.checkpoints.store import best_checkpoint
+from pipeline.config.model import build_model
+from pipeline.config.stages import stages_of
+from pipeline.data.loader import Loader
+from pipeline.errors import UserError
+from pipeline.runs import Run
+from pipeline.storage import Location
+from pipeline.training.objectives import logistic
+from pipeline.training.sharded_model import ShardedModel
+from pipeline.training.worker import Worker, lone_process_group
+from tests.support import small_settings, train_on_ranks, train_small, trainer_scores
+from tests.training.plain_fm import counts, train_plain_fm
+
+STEPS = 6
+
+
+def sharded_model(settings):
+    dataset = prepare(settings).dataset
+    model = build_model(settings.model, dataset.encoding.features())
+    stage = stages_of(model, settings.train)[-1]
+    sharded = ShardedModel(
+        stage, dataset.encoding, Worker(0, 1, torch.device("cpu")), settings.seed
+    )
+    sharded.head.losses = logistic
+    batches = Loader(dataset, "train", 0, 1).shuffled(
+        settings.train.batch_size, settings.seed, 0, 0
+    )
+    return sharded, list(itertools.islice(batches, STEPS))
+
+
+def weights(sharded):
+    return {tuple(r.key.split("/")[1:]): r.tensor.double() for r in sharded.tables.weight_regions()}
+
+
+def saved(result):
+    return best_checkpoint(Run(Location(result["run"])).checkpoints())
+
+
+def test_tables_are_sharded_and_fused_and_a_step_changes_just_the_rows_looked_up(tmp_path):
+    with lone_process_group("cpu"):
+        sharded, batches = sharded_model(small_settings(tmp_path, "train.batch_size=4"))
+        before = weights(sharded)
+        sharded.train_step(iter([sharded.feed(batches[0])]), 1, 1.0)
+    assert all(isinstance(c, ShardedEmbeddingBagCollection) for c in sharded._network.collections)
+    assert all(
+        isinstance(k.module, SplitTableBatchedEmbeddingBagsCodegen) for k in sharded.tables.kernels
+    )
+    features = sharded.model.features
+    assert len(before) == 2 * len({field.vocabulary for field in features.as_fields})
+    for (table, vocabulary), after in weights(sharded).items():
+        fields = [field for field in features.as_fields if field.vocabulary == vocabulary]
+        looked_up = sum(counts(field, batches[0], features).abs().sum(0) for field in fields) > 0
+        assert looked_up.any()
+        assert torch.equal((after != before[table, vocabulary]).any(1), looked_up)
+
+
+@pytest.mark.parametrize(
+    ("workers", "sharding", "rule"),
+    [
+        (1, "table_wise", "rowwise_adagrad"),
+        (2, "table_wise", "sgd"),
+        (3, "table_wise", "rowwise_adagrad"),
+        (3, "row_wise", "rowwise_adagrad"),
+        (2, "row_wise", "adagrad"),
+        (3, "column_wise", "adagrad"),
+        (3, "data_parallel", "rowwise_adagrad"),
+        (2, "data_parallel", "adagrad"),
+    ],
+)
+def test_steps_equal_plain_pytorch(tmp_path, workers, sharding, rule):
+    settings = small_settings(
+        tmp_path,
+        "model.name=fm",
+        "model.dim=10",
+        "train.batch_size=101",
+        f"train.max_steps={STEPS}",
+        f"train.sharding={sharding}",
+        "train.warmup_steps=0",
+        "train.optimizer={name: sgd, lr: 0.1}",
+        f"train.tables.embedding={{name: {rule}, lr: 0.05, l2: 0.02}}",
+    )
+    with lone_process_group("cpu"):
+        sharded, batches = sharded_model(settings)
+    expected = weights(sharded)
+    train_plain_fm(expected, sharded.model.features, batches, rule, lr=0.05, l2=0.02, bias_lr=0.1)
+
+    result = train_on_ranks(settings, workers)
+
+    assert {table["sharding"] for table in result["tables"]} == {sharding}
+    assert {rank for table in result["tables"] for rank in table["ranks"]} == set(range(workers))
+    checkpoint = saved(result)
+    for key, table in expected.items():
+        torch.testing.assert_close(checkpoint.read_table(*key).double(), table, atol=2e-5, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("workers", "sharding"), [(1, "table_wise"), (2, "row_wise"), (2, "data_parallel")]
+)
+def test_ftrl_equals_the_scalar_algorithm(tmp_path, workers, sharding):
+    alpha, l1, l2 = 0.1, 1.5, 0.3
+    settings = small_settings(
+        tmp_path,
+        "model.name=lr",
+        f"train.max_steps={STEPS}",
+        f"train.sharding={sharding}",
+        "train.warmup_steps=0",
+        "train.optimizer={name: sgd, lr: 1e-30}",
+        f"train.tables.embedding={{name: ftrl, lr: {alpha}, l1: {l1}, l2: {l2}}}",
+    )
+    with lone_process_group("cpu"):
+        sharded, batches = sharded_model(settings)
+    features = sharded.model.features
+    w, z, n = (
+        {v: torch.zeros(len(t)).double() for (_, v), t in weights(sharded).items()} for _ in "wzn"
+    )
+    for batch in batches:
+        x = {
+            v: sum(counts(f, batch, features) for f in features.as_fields if f.vocabulary == v)
+            for v in w
+        }
+        errors = sum(x[v] @ w[v] for v in w).sigmoid() - batch.labels
+        for v in w:
+            for i, g in enumerate((errors @ x[v]).tolist()):
+                z[v][i] += g - w[v][i] * (math.sqrt(n[v][i] + g * g) - math.sqrt(n[v][i])) / alpha
+                n[v][i] += g * g
+                shrunk = 0 if abs(z[v][i]) <= l1 else z[v][i] - math.copysign(l1, z[v][i])
+                w[v][i] = -shrunk / ((1 + math.sqrt(n[v][i])) / alpha + l2)
+
+    checkpoint = saved(train_on_ranks(settings, workers))
+
+    found = torch.cat([checkpoint.read_table("linear", v)[:, 0].double() for v in w])
+    expected = torch.cat(list(w.values()))
+    torch.testing.assert_close(found, expected, atol=1e-5, rtol=0)
+    assert torch.equal(found == 0, expected == 0)
+    assert 0.2 < (found == 0).double().mean() < 0.9
+
+
+def test_l2_that_is_owed_is_settled_as_if_applied_at_every_step(tmp_path):
+    large = ["model.name=lr", "data.columns.place={role: categorical, hash_size: 200000}"]
+    rule = "train.tables.embedding={name: sgd, lr: 0.1, l2: 0.5}"
+    with lone_process_group("cpu"):
+        sharded, batches = sharded_model(small_settings(tmp_path, *large, rule))
+        before = weights(sharded)["linear", "place"]
+        feeds = map(sharded.feed, batches)
+        for step in range(1, STEPS + 1):
+            sharded.train_step(feeds, step, 1.0)
+        untouched = torch.ones(len(before), dtype=torch.bool)
+        untouched[torch.cat([batch.bags["place"].ids for batch in batches]).long()] = False
+        assert torch.equal(weights(sharded)["linear", "place"][untouched], before[untouched])
+        sharded.settle()
+    after = weights(sharded)["linear", "place"]
+    torch.testing.assert_close(after[untouched], before[untouched] / 1.05**STEPS, rtol=1e-6, atol=0)
+
+
+def test_a_loss_that_is_not_finite_never_reaches_the_tables(tmp_path):
+    with lone_process_group("cpu"):
+        sharded, batches = sharded_model(small_settings(tmp_path))
+        before = weights(sharded)
+        batches[0].dense[0, 0] = math.inf
+        with pytest.raises(UserError, match="not finite"):
+            sharded.train_step(iter([sharded.feed(batches[0])]), 1, 1.0)
+    assert all(torch.equal(table, before[key]) for key, table in weights(sharded).items())
+
+
+def test_row_weights_count_like_repeated_rows(tmp_path):
+    def scores(name, lines):
+        (tmp_path / name).write_text("label,a,w\n" + "\n".join(lines) + "\n")
+        config = {"label": "label", "a": "categorical", "w": "weight"}
+        return load_and_train(tmp_path, name, config)
+
+    weighted = scores("weighted.csv", ["1,x,2", "0,x,1", "0,y,1", "1,y,0"])
+    repeated = scores("repeated.csv", ["1,x,1", "1,x,1", "0,x,1", "0,y,1"])
+    assert weighted.std() > 0.05
+    torch.testing.assert_close(weighted, repeated)
+
+
+def load_and_train(folder, name, columns):
+    from jobs.train import train
+    from pipeline.config.load import load_settings
+
+    data = {"path": str(folder / name), "columns": columns, "valid_fraction": 0, "test_fraction": 0}
+    config = {"workdir": str(folder), "data": data, "tracking": {"enabled": False}}
+    rule = "train.tables.embedding={name: sgd, lr: 1, l2: 0}"
+    result = train(load_settings(config, ["model.name=lr", "train.epochs=3", rule]))
+    return saved(result).read_table("linear", "a")
+
+
+def test_the_overlapping_pipeline_trains_like_the_plain_step(tmp_path, monkeypatch):
+    """CUDA runs use it. On a CPU it has no streams, but traces and reads ahead all the same."""
+    overrides = ["model.name=wide_deep", "train.epochs=2", "train.eval_every=5", "train.patience=9"]
+    plain = train_small(tmp_path, *overrides)
+    pipelined_modules = []
+    train_step = ShardedModel.train_step
+
+    def noting(self, *arguments):
+        loss = train_step(self, *arguments)
+        pipelined_modules.append(len(self._pipeline._pipelined_modules))
+        return loss
+
+    monkeypatch.setattr(ShardedModel, "_overlaps", lambda self: True)
+    monkeypatch.setattr(ShardedModel, "train_step", noting)
+    overlapped = train_small(tmp_path, *overrides)
+    assert pipelined_modules == [2] * plain["steps"]
+    assert (trainer_scores(overlapped["run"]) == trainer_scores(plain["run"])).all()

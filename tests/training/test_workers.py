@@ -1,0 +1,90 @@
+"""The same config gives the same model on any number of workers, under any sharding."""
+
+import numpy as np
+import pytest
+
+from pipeline.errors import UserError
+from tests.support import small_settings, train_on_ranks, train_small, trainer_scores
+
+L2 = "train.tables.embedding.l2=0.01"
+PLAIN_DEEP = [
+    "model.dropout=0",
+    "model.batch_norm=false",
+    "model.hidden=[16,8]",
+    "train.max_steps=10",
+]
+TEN_STEPS = [*PLAIN_DEEP, "train.epochs=2", "train.eval_every=10", L2]
+
+
+def assert_same_model(tmp_path, workers, overrides, sharding="auto"):
+    alone = train_small(tmp_path, *overrides)
+    spread = train_on_ranks(
+        small_settings(tmp_path, *overrides, f"train.sharding={sharding}"), workers
+    )
+    expected = trainer_scores(alone["run"])
+    assert expected.std() > 1e-3
+    np.testing.assert_allclose(trainer_scores(spread["run"]), expected, atol=1e-4, rtol=0)
+    assert spread["test"]["logloss"] == pytest.approx(alone["test"]["logloss"], abs=1e-5)
+    assert (spread["workers"], spread["steps"]) == (workers, alone["steps"])
+    applied = {table["sharding"] for table in spread["tables"]}
+    assert sharding == "auto" or applied == {sharding}
+    return spread
+
+
+@pytest.mark.parametrize("sharding", ["table_wise", "row_wise", "column_wise", "data_parallel"])
+@pytest.mark.parametrize(("model", "workers"), [("fm", 3), ("deepfm", 2)])
+def test_every_sharding(tmp_path, model, workers, sharding):
+    overrides = [
+        f"model.name={model}",
+        *(TEN_STEPS if model == "deepfm" else ["train.epochs=1", L2]),
+    ]
+    if sharding == "column_wise":
+        overrides.append("train.tables.embedding.name=adagrad")
+    assert_same_model(tmp_path, workers, overrides, sharding)
+
+
+def test_the_planner_mixes_shardings_and_never_splits_rows_under_rowwise_adagrad(tmp_path):
+    large = "data.columns.user={role: categorical, hash_size: 30000}"
+    spread = assert_same_model(
+        tmp_path, 2, ["model.name=fm", "model.dim=255", large, "train.epochs=1", L2]
+    )
+    applied = {table["sharding"] for table in spread["tables"]}
+    assert len(applied) > 1
+    assert "column_wise" not in applied
+
+
+@pytest.mark.parametrize("model", ["wide_deep", "dcn", "ipnn", "fnn", "fcn"])
+def test_other_families(tmp_path, model):
+    plain = {"fnn": ["model.dropout=0"], "fcn": ["model.dropout=0"]}.get(model, PLAIN_DEEP)
+    assert_same_model(tmp_path, 2, [f"model.name={model}", *plain, "train.max_steps=6", L2])
+
+
+@pytest.mark.parametrize("sharding", ["table_wise", "row_wise", "data_parallel"])
+def test_fewer_tables_than_ranks_and_a_last_batch_of_one_row(tmp_path, sharding):
+    ignored = [f"data.columns.{name}.role=ignored" for name in ("place", "price", "tags", "topics")]
+    ignored += ["data.columns.count=ignored", "data.columns.clicked=ignored"]
+    overrides = ["model.name=fm", *ignored, "train.batch_size=333", "train.epochs=2"]
+    spread = assert_same_model(tmp_path, 3, overrides, sharding)
+    assert spread["rows"]["train"] % 333 == 1
+    assert len(spread["tables"]) == 2
+
+
+def test_batch_norm_statistics_are_shared_before_evaluating(tmp_path):
+    """Else each rank's test rows would be scored by another model than the saved one."""
+    from sklearn.metrics import log_loss
+
+    settings = small_settings(
+        tmp_path, "model.batch_norm=true", "train.batch_size=333", "train.epochs=3"
+    )
+    result = train_on_ranks(settings, 2)
+    labels = [int(line[0]) for line in (tmp_path / "small.csv").read_text().splitlines()[-125:]]
+    probabilities = 1 / (1 + np.exp(-trainer_scores(result["run"]).astype(float)))
+    assert result["test"]["logloss"] == pytest.approx(log_loss(labels, probabilities), abs=1e-6)
+
+
+def test_column_wise_with_rowwise_adagrad_is_refused_before_there_is_a_run(tmp_path):
+    with pytest.raises(UserError, match="row-wise Adagrad"):
+        train_small(
+            tmp_path, "train.sharding=column_wise", "train.tables.embedding.name=rowwise_adagrad"
+        )
+    assert not (tmp_path / "runs").exists()
