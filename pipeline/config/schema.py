@@ -153,7 +153,7 @@ class Schema(Section):
     """Of text files."""
     quoted: bool = True
     """Whether a cell that starts with `"` runs to the closing quote, as in CSV."""
-    decimal: Literal[".", ","] | None = None
+    decimal: Literal["point", "comma"] | None = None
     """The decimal mark, which tells what `1,234` is. Found from the first rows when unset."""
     pad_short_rows: bool = False
     """Take the cells that a short row lacks at its end as missing values."""

@@ -45,7 +45,7 @@ def draft_config(path: str, label: str, overrides: Sequence[str] = ()) -> Draft:
     small = sample.is_whole and rows < 100_000
     values = merge(
         {"data": {"path": "", "split": _split(labels), "min_count": 2 if small else 10}},
-        {"data": {"decimal": ","} if decimal == "," else {}, "model": {"name": "deepfm"}},
+        {"data": {"decimal": decimal} if decimal == "comma" else {}, "model": {"name": "deepfm"}},
         {"train": {"epochs": 10 if small else 3, "batch_size": _batch_size(rows, small)}},
         given,
         {"data": {"path": data.path}},

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
 
 from pipeline.data.raw.limits import MAX_LINE_BYTES
 from pipeline.data.raw.pieces import Piece
@@ -25,7 +28,14 @@ def line_number(piece: Piece, offset: int) -> int:
     """Reads a plain file up to the offset."""
     with piece.file.open_read() as stream:
         sizes = (min(BLOCK_BYTES, offset - start) for start in range(0, offset, BLOCK_BYTES))
-        return 1 + sum(stream.read(size).count(b"\n") for size in sizes)
+        return 1 + sum(count_byte(stream.read(size), b"\n") for size in sizes)
+
+
+def count_byte(text: bytes, byte: bytes) -> int:
+    """Several times as fast as `bytes.count`, in steps that stay in the cache."""
+    data, step = np.frombuffer(text, np.uint8), 1 << 18
+    steps = range(0, len(data), step)
+    return sum(int(np.count_nonzero(data[i : i + step] == byte[0])) for i in steps)
 
 
 def find_long_line(text: bytes) -> int | None:
@@ -68,12 +78,17 @@ def _streamed(piece: Piece, encoding: str) -> Iterator[Block]:
         offset, line = form.start, 1 + read(form.start).count(b"\n")
         text = read(BLOCK_BYTES)
         while more := read(BLOCK_BYTES):
-            end = form.dialect.last_row_start(lambda a, b, text=text: text[a:b], 0, len(text))
-            if end:
-                yield Block(_ended(text[:end]), offset, line)
-            offset, line, text = offset + end, line + text.count(b"\n", 0, end), text[end:] + more
+            end = form.dialect.last_row_start(partial(_between, text), 0, len(text))
+            rows, text = text[:end], text[end:] + more
+            if rows:
+                yield Block(_ended(rows), offset, line)
+            offset, line = offset + end, line + count_byte(rows, b"\n")
         if text:
             yield Block(_ended(text), offset, line)
+
+
+def _between(text: bytes, start: int, end: int) -> bytes:
+    return text[start:end]
 
 
 def _ended(text: bytes) -> bytes:

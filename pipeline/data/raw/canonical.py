@@ -31,7 +31,7 @@ def canonical_frame(
     with about("The input"):
         places = wanted.select(wanted.by_header(header), header)
     raw = {name: cells[place] for name, place in places.items()}
-    columns, faults = Converter(schema, need_label, schema.decimal).convert(raw)
+    columns, faults = Converter(schema, need_label).convert(raw)
     if faults:
         raise UserError(f"Row {min(faults) + 1}: {faults[min(faults)]}.")
     return assemble(columns, raw, wanted, len(frame))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from pipeline.config.schema import Column, Schema
+from pipeline.config.schema import FEATURE_ROLES, Column, Schema
 from pipeline.data.raw.bags import to_bags
 from pipeline.data.raw.numbers import to_labels, to_numbers
 from pipeline.data.raw.times import to_part, to_times
@@ -31,15 +31,13 @@ class Converter:
         """
         kinds: dict[object, list[str]] = defaultdict(list)
         for name, column in self.schema.columns.items():
-            if (cells := raw.get(column.source or name)) is not None:
+            if (cells := raw.get(column.source or name)) is not None and self._is_used(name):
                 alike = column.role in ("dense", "categorical") and column.source is None
                 kinds[(column.role, cells.dtype) if alike else name].append(name)
         columns: dict[str, pl.Series] = {}
         faults: dict[int, str] = {}
         for names in kinds.values():
             column = self.schema.columns[names[0]]
-            if self._is_only_a_source(names[0]):
-                continue
             sources = [self.schema.columns[name].source or name for name in names]
             cells, rows = pl.concat([raw[name] for name in sources]), len(raw[sources[0]])
             try:
@@ -51,7 +49,9 @@ class Converter:
                 ) from error
             columns |= {name: values.slice(i * rows, rows) for i, name in enumerate(names)}
             if unreadable is not None and unreadable.any():
-                for at, cell in zip(unreadable.arg_true(), cells.filter(unreadable), strict=True):
+                bad = unreadable.arg_true()
+                bad = bad.filter((bad % rows).is_first_distinct())
+                for at, cell in zip(bad, cells.gather(bad), strict=True):
                     cause = f"{sources[at // rows]} is {_shown(cell)}, which is not {expected}"
                     faults.setdefault(at % rows, cause)
             if self.need_label and column.role in _NEVER_EMPTY and values.has_nulls():
@@ -59,10 +59,10 @@ class Converter:
                     faults.setdefault(row, f"{names[0]} is empty")
         return columns, faults
 
-    def _is_only_a_source(self, name: str) -> bool:
+    def _is_used(self, name: str) -> bool:
         role = self.schema.columns[name].role
         is_key = any(side.key == name for side in self.schema.side_files.values())
-        return not is_key and (role == "ignored" or (role == "time" and not self.need_label))
+        return is_key or role in FEATURE_ROLES or (self.need_label and role != "ignored")
 
     def _convert(self, cells: pl.Series, column: Column) -> Converted:
         if column.source and column.part:

@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
+from pipeline.config.schema import Schema
+from pipeline.data.raw.blocks import count_byte
 from pipeline.data.raw.form import Form
 from pipeline.data.raw.limits import LONG_LINE, MAX_LINE_BYTES
 from pipeline.data.raw.streams import undecodable
 
-_UNIT_SEPARATOR = b"\x1f"  # stands in for a separator of several bytes, which Polars lacks
+_UNIT_SEPARATOR = b"\x1f"  # stands in for any separator: Polars takes only single bytes
 _QUOTE = ord('"')
 
 
@@ -32,36 +34,43 @@ def parse_regular(text: bytes, form: Form, numeric: Collection[int]) -> pl.DataF
         if quoted or _UNIT_SEPARATOR in text:
             return None
         text, separator = text.replace(separator, _UNIT_SEPARATOR), _UNIT_SEPARATOR
-    separators = _count_outside_quotes(text, separator) if quoted else _count(text, separator)
+    separators = _count_outside_quotes(text, separator) if quoted else count_byte(text, separator)
     if separators is None:
         return None
-    frame = _read(text, separator, quoted, form.width, numeric)
-    if frame is None and numeric:
-        frame = _read(text, separator, quoted, form.width, ())
+    try:
+        frame = _read(text, separator, quoted, form.width, numeric)
+    except (pl.exceptions.PolarsError, OSError):  # OSError: text that starts like a zlib stream
+        return None
     # Polars refuses long rows but pads short ones, which leave the block with too few separators.
-    if frame is None or separators != len(frame) * (form.width - 1) or _has_empty_rows(frame):
+    if separators != len(frame) * (form.width - 1) or _has_empty_rows(frame):
         return None
     return frame
 
 
-def sift(text: bytes, form: Form, encoding: str, pad: bool) -> tuple[pl.DataFrame, Sifted]:
-    """The sound rows, as text."""
-    dialect, sifted, sound = form.dialect, Sifted(form.dialect.rows(text)), []
+def sift(
+    text: bytes, form: Form, numeric: Collection[int], schema: Schema
+) -> tuple[pl.DataFrame, Sifted]:
+    """Checks each row, and parses the sound ones once they are rewritten in a strict form."""
+    dialect, sifted = form.dialect, Sifted(form.dialect.rows(text))
     filler = b" \t\r" + dialect.separator + b'"' * dialect.quoted
+    sound = [_UNIT_SEPARATOR * (form.width - 1)]  # Polars guesses at a text's first bytes
     for number, row in enumerate(sifted.rows):
         if row == form.header or not (row.strip(filler) or _is_all_missing(row, form)):
             continue
-        cells = dialect.cells(row)
-        if pad:
-            cells += [b""] * (form.width - len(cells))
-        if cause := _fault(row, len(cells), form, encoding):
+        if b'"' in row or _UNIT_SEPARATOR in row:
+            cells = [b'"%b"' % cell.replace(b'"', b'""') for cell in dialect.cells(row)]
+            strict, width = _UNIT_SEPARATOR.join(cells), len(cells)
+        else:
+            strict = row.replace(dialect.separator, _UNIT_SEPARATOR)
+            width = strict.count(_UNIT_SEPARATOR) + 1
+        padded = max(width, form.width * schema.pad_short_rows)
+        if cause := _fault(row, padded, form, schema.encoding):
             sifted.faults[number] = cause
         else:
             sifted.kept.append(number)
-            sound += cells
-    table = pl.Series(sound, dtype=pl.Binary).cast(pl.String).replace("", None)
-    columns = {str(i): table.gather_every(form.width, i) for i in {*form.places.values()}}
-    return pl.DataFrame(columns), sifted
+            sound.append(strict)
+    strict = b"\n".join([*sound, b""])
+    return _read(strict, _UNIT_SEPARATOR, True, form.width, numeric)[1:], sifted
 
 
 def _is_all_missing(row: bytes, form: Form) -> bool:
@@ -91,7 +100,8 @@ def _fault(row: bytes, width: int, form: Form, encoding: str) -> str | None:
 
 def _read(
     text: bytes, separator: bytes, quoted: bool, width: int, numeric: Collection[int]
-) -> pl.DataFrame | None:
+) -> pl.DataFrame:
+    """The numeric columns come as text too if any of their cells is not a plain number."""
     try:
         return pl.read_csv(
             text,
@@ -100,14 +110,10 @@ def _read(
             quote_char='"' if quoted else None,
             schema={str(i): pl.Float64 if i in numeric else pl.String for i in range(width)},
         )
-    except (pl.exceptions.PolarsError, OSError):  # OSError: text that starts like a zlib stream
-        return None
-
-
-def _count(text: bytes, byte: bytes) -> int:
-    """Six times as fast as `bytes.count`, in steps that stay in the cache."""
-    data, step = np.frombuffer(text, np.uint8), 1 << 18
-    return sum(np.count_nonzero(data[i : i + step] == byte[0]) for i in range(0, len(data), step))
+    except pl.exceptions.ComputeError:
+        if not numeric:
+            raise
+        return _read(text, separator, quoted, width, ())
 
 
 def _count_outside_quotes(text: bytes, separator: bytes) -> int | None:

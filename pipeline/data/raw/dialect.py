@@ -46,7 +46,7 @@ class Dialect:
         before, parse a window twice, as if it began outside quotes and inside them. Nearly always
         the two agree, or one implies a row past the limit; otherwise the window grows.
         """
-        reach = 3 * MAX_LINE_BYTES
+        reach = MAX_LINE_BYTES * 9 // 8
         while True:
             start = max(first, offset - reach)
             window = read(start, offset)

@@ -1,5 +1,6 @@
 """Finds how one file is written, from the schema and the file's start."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,8 +13,8 @@ import pyarrow.parquet as pq
 from pipeline.data.raw.dialect import Dialect
 from pipeline.data.raw.head import SEPARATORS, Head, best_head, check_width, is_number, read_start
 from pipeline.data.raw.layout import Places, Wanted
-from pipeline.data.raw.numbers import decimal_mark
-from pipeline.data.raw.streams import Container, container_of
+from pipeline.data.raw.numbers import UNCLEAR, decimal_mark
+from pipeline.data.raw.streams import Container, container_of, undecodable
 from pipeline.errors import UserError
 from pipeline.storage import Location
 
@@ -72,7 +73,9 @@ def about(subject: object) -> Iterator[None]:
 def open_parquet(file: Location) -> Iterator[pq.ParquetFile]:
     with file.open_read() as stream:
         try:
-            yield pq.ParquetFile(stream, page_checksum_verification=True)
+            yield pq.ParquetFile(
+                stream, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
+            )
         except (pa.ArrowInvalid, OSError) as error:
             raise UserError(
                 f"{file} is a truncated or damaged Parquet file ({error}). Copy it again."
@@ -113,11 +116,12 @@ def _delimited_form(head: Head, wanted: Wanted) -> Form:
     schema, named = wanted.schema, _named_row(head, wanted)
     number = head.first_row() if named is None else named
     has_header = named is not None or head.looks_like_header(number)
-    if wanted.need_label and schema.header is not None:
+    in_doubt = named is None and not any(map(is_number, head.rows[number]))
+    if schema.header is not None and (wanted.need_label or in_doubt):
         has_header = schema.header
-    elif schema.header and not any(map(is_number, head.rows[number])):
-        has_header = has_header or len(wanted.by_name(head.rows[number])) > 0
     names = head.rows[number] if has_header else []
+    if "\N{REPLACEMENT CHARACTER}" in "".join(names):
+        raise UserError(f"{undecodable(schema.encoding)}.")
     rows = [cells for later, cells in head.rows.items() if later >= number + has_header]
     if has_header:
         places, width = wanted.by_header(names, any_names=bool(schema.header)), len(names)
@@ -127,6 +131,7 @@ def _delimited_form(head: Head, wanted: Wanted) -> Form:
     if rows and all(cells[width:] == [""] for cells in rows):  # a separator ends every row
         width += 1
     numeric = [places[name] for name in schema.named("label", "dense", "weight") if name in places]
+    numbers = [[cells[i] for cells in rows if i < len(cells)] for i in numeric]
     return Form(
         "plain",
         wanted.select(places, names),
@@ -134,9 +139,23 @@ def _delimited_form(head: Head, wanted: Wanted) -> Form:
         width=width,
         start=head.offset(number + has_header),
         header=head.raw_rows[number] if has_header else b"",
-        decimal=schema.decimal or decimal_mark(c[i] for c in rows for i in numeric if i < len(c)),
+        decimal=_decimal(numbers, head.dialect.separator, wanted),
         has_label=any(name in places for name in schema.named("label")),
     )
+
+
+def _decimal(columns: list[list[str]], separator: bytes, wanted: Wanted) -> str | None:
+    """Where nothing proves the mark, `1.234` is suspect beside semicolons or whole numbers."""
+    mark = decimal_mark(cell for cells in columns for cell in cells) or wanted.schema.decimal
+    for cells in columns if mark is None and separator != b"," else ():
+        unclear = [cell for cell in cells if re.match(UNCLEAR["point"], cell)]
+        is_mixed = wanted.need_label and any(map(str.isdigit, cells))
+        if unclear and (separator == b";" or is_mixed):
+            raise UserError(
+                f"{unclear[0]} could be a fraction or a number of thousands. "
+                "Set data.decimal to point or comma."
+            )
+    return mark
 
 
 def _headerless(rows: list[list[str]], wanted: Wanted) -> Places:

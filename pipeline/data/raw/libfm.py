@@ -13,8 +13,8 @@ def parse_libfm(text: bytes, form: Form, schema: Schema) -> tuple[pl.DataFrame, 
     lines = pl.Series("terms", text.decode(errors="replace").split("\n")[:-1])
     frame = lines.str.extract_all(r"\S+").to_frame().with_row_index("row")
     terms = pl.col("terms")
-    cells, open_ended = {}, False
-    faults = []
+    cells: dict[str, pl.Expr] = {}
+    faults, open_ended = [], False
     for name, place in form.places.items():
         column, term = schema.columns.get(name), terms.list.get(place, null_on_oob=True)
         if column is None or place == 0:
@@ -30,7 +30,7 @@ def parse_libfm(text: bytes, form: Form, schema: Schema) -> tuple[pl.DataFrame, 
         else:
             cells[str(place)] = _id(term)
             faults.append(_valued(_is_valued(term), name))
-    count = terms.list.len() - 1
+    count = terms.list.len().cast(pl.Int32) - 1
     expected = f"expected {form.width - 1} id:value pairs, one for each field, found {{}}"
     wrong = count < form.width - 2 if open_ended else count != form.width - 1
     fault = pl.coalesce(pl.when(wrong).then(pl.format(expected, count)), *faults)

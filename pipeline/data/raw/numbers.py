@@ -12,17 +12,19 @@ MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", r"\n", "?", "
 YES = ["1", "+1", "true", "t", "yes", "y", "click", "clicked", "positive"]
 NO = ["0", "-1", "false", "f", "no", "n", "no click", "not clicked", "negative"]
 
+_MARKS = {"point": ".", "comma": ","}
 # A number with this decimal mark, and perhaps its thousands set apart.
 _WRITTEN = {
-    mark: rf"^[-+]?([1-9]\d{{0,2}}({groups}\d{{3}})+|\d*)({re.escape(mark)}\d*)?([eE][-+]?\d+)?$"
-    for mark, groups in ((".", r"[,'’\s]"), (",", r"[.'’\s]"))
+    name: rf"^[-+]?([1-9]\d{{0,2}}([{other}'’\s]\d{{3}})+|\d*)([{mark}]\d*)?([eE][-+]?\d+)?$"
+    for (name, mark), other in zip(_MARKS.items(), ",.", strict=True)
 }
+UNCLEAR = {name: rf"^[-+]?[1-9]\d{{0,2}}[{mark}]\d{{3}}$" for name, mark in _MARKS.items()}
 _LARGEST = 3.4e38  # of float32, in which models compute
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
     """The mark that some cells prove and none contradicts. `1,234` proves nothing."""
-    readings = ([mark for mark in ".," if re.match(_WRITTEN[mark], cell)] for cell in cells)
+    readings = ([mark for mark in _MARKS if re.match(_WRITTEN[mark], cell)] for cell in cells)
     proven = {marks[0] for marks in readings if len(marks) == 1}
     return proven.pop() if len(proven) == 1 else None
 
@@ -32,12 +34,18 @@ def to_numbers(cells: pl.Series, decimal: str | None) -> Converted:
     if cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.Null):
         numbers, unreadable = cells.cast(pl.Float64), None
     else:
-        numbers, unreadable = _parse(cells.cast(pl.String), decimal)
-    if numbers.is_finite().all() and max(numbers.max() or 0, -(numbers.min() or 0)) < _LARGEST:  # type: ignore[operator, type-var]
-        return Converted(numbers, unreadable, "a number")
-    numbers = numbers.fill_nan(None)
-    huge = (numbers.abs() >= _LARGEST).fill_null(False)
-    return Converted(numbers, huge if unreadable is None else huge | unreadable, "a finite number")
+        cells = cells.cast(pl.String)
+        numbers, unreadable = _parse(cells, decimal)
+    expected = "a number"
+    if unreadable is not None and cells.filter(unreadable).str.contains(r"\d[.,]\d").any():
+        expected += " with one clear reading. Correct it, or set data.decimal to point or comma"
+    if (
+        huge := (numbers >= _LARGEST) | (numbers <= -_LARGEST)
+    ).any():  # in Polars, NaN is the largest of all
+        numbers = numbers.fill_nan(None)
+        huge = (huge & numbers.is_not_null()).fill_null(False)
+        unreadable = huge if unreadable is None else huge | unreadable
+    return Converted(numbers, unreadable, expected)
 
 
 def to_labels(cells: pl.Series, column: Column, decimal: str | None) -> Converted:
@@ -61,20 +69,20 @@ def to_labels(cells: pl.Series, column: Column, decimal: str | None) -> Converte
 
 def _parse(cells: pl.Series, decimal: str | None) -> tuple[pl.Series, pl.Series | None]:
     numbers = cells.cast(pl.Float64, strict=False)
-    if decimal != "," and numbers.null_count() == cells.null_count():
+    if decimal != "comma" and numbers.null_count() == cells.null_count():
         return numbers, None
     text = pl.first().str.strip_chars().str.replace("−", "-", literal=True)
     point, comma = (
-        pl.when(text.str.contains(pattern))
+        pl.when(text.str.contains(_WRITTEN[name]))
         .then(text.str.replace_all(rf"[^\deE+\-{mark}]", "").str.replace(",", "."))
         .cast(pl.Float64, strict=False)
-        for mark, pattern in _WRITTEN.items()
+        for name, mark in _MARKS.items()
     )
     if decimal is None:  # `1.234` is a fraction, but `1,234` could be either
-        unclear = text.str.contains(r"^[-+]?[1-9]\d{0,2},\d{3}$")
+        unclear = text.str.contains(UNCLEAR["comma"])
         number = pl.when(~unclear).then(pl.coalesce(point, comma))
     else:
-        number = point if decimal == "." else comma
+        number = point if decimal == "point" else comma
     bad = number.is_null() & ~text.str.to_lowercase().is_in(MISSING)
     frame = cells.to_frame().lazy().select(number=number, bad=bad.fill_null(False)).collect()
     return frame["number"], frame["bad"]

@@ -80,13 +80,13 @@ def _text_rows(
     if (offset := find_long_line(text)) is not None:
         line = (block.line or line_number(piece, block.offset)) + text.count(b"\n", 0, offset)
         raise UserError(f"{piece.file}, line {line}: {LONG_LINE}.")
-    sifted = None
+    sifted, numeric = None, _numeric_places(piece, schema)
     if form.libfm:
         frame, sifted = parse_libfm(text, form, schema)
-    elif (regular := parse_regular(text, form, _numeric_places(piece, schema))) is not None:
+    elif (regular := parse_regular(text, form, numeric)) is not None:
         frame = regular
     else:
-        frame, sifted = sift(text, form, schema.encoding, schema.pad_short_rows)
+        frame, sifted = sift(text, form, numeric, schema)
     tidy = not form.constants and is_tidy(text, form.dialect.separator)
     rows, faults = _convert(piece, frame, Converter(schema, piece.need_label, form.decimal, tidy))
     if not faults and not (sifted and sifted.faults):
@@ -98,7 +98,7 @@ def _text_rows(
 
 def _numeric_places(piece: Piece, schema: Schema) -> set[int]:
     """The columns that the CSV parser may read as numbers at once."""
-    if piece.form.decimal == ",":
+    if piece.form.decimal == "comma":
         return set()
     labels = [name for name in schema.named("label") if schema.columns[name].positive is None]
     numeric = {*labels, *schema.named("dense", "weight")}

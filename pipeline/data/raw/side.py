@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import polars as pl
 
-from pipeline.config.schema import Column, Schema, SideFile
+from pipeline.config.schema import FEATURE_ROLES, Column, Schema, SideFile
 from pipeline.data.raw.blocks import BLOCK_BYTES
 from pipeline.data.raw.pieces import plan_pieces
 from pipeline.data.raw.rows import read_rows
@@ -32,11 +32,14 @@ def settle(schema: S, files: Sequence[Location]) -> S:
     unjoined = schema.joined - settled.joined
     form = plan_pieces(files[:8], schema, 1 << 60)[0].form
     present = {*form.places, *form.constants, *settled.joined}
+    features = {schema.columns[name].source or name for name in schema.named(*FEATURE_ROLES)}
     columns = {}
     for name, column in schema.columns.items():
-        source = schema.columns[column.source or name]
-        if not source.optional or (column.source or name) in present:
-            columns[name] = column
+        source = column.source or name
+        if source in present or not schema.columns[source].optional:
+            # What the model learns from must be there when it scores.
+            optional = column.optional and name not in features
+            columns[name] = column.model_copy(update={"optional": optional})
         elif name not in unjoined and column.source is None:  # other files may still have it
             columns[name] = column.model_copy(update={"role": "ignored"})
     return settled.model_copy(update={"columns": columns})
@@ -84,11 +87,17 @@ def join_side_files(
 def side_table(schema: Schema, name: str) -> pl.DataFrame:
     """In canonical columns, sorted by key. A process reads each file once."""
     side = schema.side_files[name]
-    info = Location.of(side.path).info()
-    if not info.is_file:
-        raise UserError(f"The side file {side.path} does not exist.")
+    if side.path.endswith(_STORED):
+        file = Location(side.path)
+        return _read_stored(file, _version(file) if file.is_local else None)
     described = _schema_of(side, schema).model_dump_json()
-    return _read(side.model_dump_json(), described, (info.size, info.mtime_ns))
+    return _read(side.model_dump_json(), described, _version(Location.of(side.path)))
+
+
+def _version(file: Location) -> object:
+    if not (info := file.info()).is_file:
+        raise UserError(f"The side file {file} does not exist.")
+    return info.size, info.mtime_ns
 
 
 def _find(side: SideFile, folder: Location) -> Location | None:
@@ -101,7 +110,7 @@ def _find(side: SideFile, folder: Location) -> Location | None:
 def _schema_of(side: SideFile, schema: Schema) -> Schema:
     ignored = Column(role="ignored")
     columns = {name: schema.columns.get(name, ignored) for name in side.columns}
-    columns[side.key] = Column(role="item", aliases=columns[side.key].aliases)  # never empty
+    columns[side.key] = Column(role="categorical", aliases=columns[side.key].aliases)
     columns = {n: c.model_copy(update={"optional": False}) for n, c in columns.items()}
     for name, flags in side.flags.items():
         role = "dense" if name in schema.named("multi_hot") else "ignored"
@@ -111,11 +120,14 @@ def _schema_of(side: SideFile, schema: Schema) -> Schema:
 
 
 @lru_cache(maxsize=16)
-def _read(side_json: str, schema_json: str, _version: object) -> pl.DataFrame:
+def _read_stored(file: Location, version: object) -> pl.DataFrame:
+    return pl.read_parquet(file.read_bytes()).rechunk()
+
+
+@lru_cache(maxsize=16)
+def _read(side_json: str, schema_json: str, version: object) -> pl.DataFrame:
     side, schema = SideFile.model_validate_json(side_json), Schema.model_validate_json(schema_json)
     file = Location.of(side.path)
-    if side.path.endswith(_STORED):
-        return pl.read_parquet(file.read_bytes()).rechunk()
     pieces = plan_pieces([file], schema, BLOCK_BYTES)
     parts = [rows.columns for piece in pieces for rows in read_rows(piece, schema, None)]
     if not parts:
@@ -126,7 +138,7 @@ def _read(side_json: str, schema_json: str, _version: object) -> pl.DataFrame:
             raised = [pl.when(pl.col(flag) != 0).then(pl.lit(flag)) for flag in flags]
             table = table.with_columns(pl.concat_list(raised).list.drop_nulls().alias(name))
             table = table.drop(flags)
-    table = table.unique().sort(side.key).rechunk()
+    table = table.drop_nulls(side.key).unique().sort(side.key).rechunk()
     if len(repeated := table[side.key].filter(table[side.key].is_duplicated())):
         raise UserError(f"{file} has different rows for {side.key} {repeated[0]}. Keep one.")
     return table

@@ -1,6 +1,5 @@
 """A stored file as a stream of UTF-8 text."""
 
-import codecs
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
@@ -54,8 +53,3 @@ def undecodable(encoding: str) -> str:
         f"the bytes are not {encoding} text. Set data.encoding (or a side file's own encoding), "
         "for example to latin-1, cp1252 or utf-16"
     )
-
-
-def check_decodable(text: bytes) -> None:
-    """The text may stop within a character."""
-    codecs.utf_8_decode(text, "strict", False)

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from pipeline.data.raw.numbers import MISSING
+from pipeline.data.raw.numbers import MISSING, to_numbers
 from pipeline.data.raw.values import Converted, as_text
 
 DAY_FIRST, MONTH_FIRST = "%d/%m/%Y", "%m/%d/%Y"
@@ -47,8 +47,9 @@ def to_part(cells: pl.Series, time_format: str | None, part: str) -> Converted:
     if time_format is None and not cells.dtype.is_temporal():
         # Seconds since 1973, or their thousandths, millionths or billionths.
         unclear = as_text(cells).cast(pl.Float64, strict=False) < 1e8
-        unreadable = unclear.fill_null(False) | unreadable
-        expected = "a date or a Unix time. Set its time_format, such as '%Y%m%d'"
+        if unclear.any():
+            unreadable = unclear.fill_null(False) | unreadable
+            expected = "a date or a Unix time. Set its time_format, such as '%Y%m%d'"
         for _ in range(3):
             times = times.zip_with(times < 1e11, times / 1000)
     moments = (times * 1000).cast(pl.Int64, strict=False).cast(pl.Datetime("ms"))
@@ -68,7 +69,7 @@ def parse_times(text: pl.Series, time_format: str) -> pl.Series:
 def _usual(text: pl.Series) -> pl.Series:
     text = text.str.replace(r"(\d)T(\d)", "$1 $2").str.replace(r" ?(Z|UTC|GMT)$", "")
     text = text.str.replace(r"^\pL{3,9}, ", "").str.replace_all(r",?\s+", " ")
-    times = pl.repeat(None, len(text), dtype=pl.Float64, eager=True)
+    times = to_numbers(text, None).values
     for shape, spellings in _DATES.items():
         if (fits := text.str.contains(shape)).any():
             first, *others = (_with_any_clock(text.filter(fits), date) for date in spellings)

@@ -5,8 +5,10 @@ from typing import NamedTuple
 import polars as pl
 
 _WHOLE = r"^(-?(?:0|[1-9][0-9]*))\.0+$"
+_POWER = r"^-?[1-9](\.\d+)?[eE]\+(0?\d|1[0-4])$"  # R writes 100000 as 1e+05
 _BOOLEANS = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
-_UNTIDY = r"^$|^\s|\s$|\.0+$|^(?:True|TRUE|False|FALSE)$"
+_UNTIDY = r"^$|^\s|\s$|\.0+$|[eE]\+|^(?:True|TRUE|False|FALSE)$|[^\x00-\x7f]"
+_SIGNS_OF_UNTIDY = (b".", b"+", b"T", b"F", b'"', b" ", b"\t", b"\r")
 
 
 class Converted(NamedTuple):
@@ -21,7 +23,7 @@ class Converted(NamedTuple):
 
 def is_tidy(text: bytes, separator: bytes) -> bool:
     """Whether no cell in this text can need rewriting. Each test is one quick pass."""
-    return text.isascii() and not any(byte in text for byte in b'. TF"\t' if byte not in separator)
+    return text.isascii() and not any(s in text for s in _SIGNS_OF_UNTIDY if s != separator)
 
 
 def as_text(cells: pl.Series) -> pl.Series:
@@ -38,5 +40,11 @@ def as_text(cells: pl.Series) -> pl.Series:
     untidy = text.str.contains(_UNTIDY).arg_true()
     if untidy.is_empty():
         return text
-    tidied = pl.first().str.strip_chars().str.replace(_WHOLE, "$1").replace(_BOOLEANS | {"": None})
-    return text.clone().scatter(untidy, text.gather(untidy).to_frame().select(tidied).to_series())
+    return text.clone().scatter(untidy, _tidied(text.gather(untidy)))
+
+
+def _tidied(text: pl.Series) -> pl.Series:
+    text = text.str.normalize("NFC").str.replace_all("\xa0", " ", literal=True).str.strip_chars()
+    if (is_power := text.str.contains(_POWER)).any():
+        text = as_text(text.cast(pl.Float64, strict=False)).zip_with(is_power, text)
+    return text.str.replace(_WHOLE, "$1").replace(_BOOLEANS | {"": None})
