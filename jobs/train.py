@@ -47,7 +47,7 @@ def train(
 
         def open_run() -> Job:
             dataset = prepare(settings, listener).dataset
-            _check_against_data(settings, dataset)
+            check_against_data(settings, dataset)
             _create(run, settings, dataset)
             return Job(settings, dataset, run, test)
 
@@ -156,7 +156,7 @@ def _refuse_taken(run: Run) -> None:
         )
 
 
-def _check_against_data(settings: Settings, dataset: Dataset) -> None:
+def check_against_data(settings: Settings, dataset: Dataset) -> None:
     from pipeline.embedding.layout import pack_tables
 
     model = build_model(settings.model, dataset.encoding.features())

@@ -1,6 +1,7 @@
 """What a training process does, however it was launched."""
 
 import logging
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -27,14 +28,16 @@ class Job:
 
 
 def quiet_libraries() -> None:
-    for library in (
-        "torchrec",
-        "fbgemm_gpu",
-        "torch.distributed",
-        "torch._dynamo",
-        "torch._inductor",
-    ):
+    """Hide what torch and TorchRec tell their own developers."""
+    for library in ("torchrec", "fbgemm_gpu", "torch.distributed", "torch.fx._symbolic_trace"):
         logging.getLogger(library).setLevel(logging.CRITICAL)
+    logging.getLogger().addFilter(_not_from_torchrec)
+    warnings.filterwarnings("ignore", module=r"torchrec\.|fbgemm_gpu\.")
+    warnings.filterwarnings("ignore", r"fbgemm::dense_embedding_codegen_lookup_function")
+
+
+def _not_from_torchrec(record: logging.LogRecord) -> bool:
+    return "/torchrec/" not in record.pathname and "/fbgemm_gpu/" not in record.pathname
 
 
 def work(

@@ -19,10 +19,11 @@ class Section(BaseModel):
     )
 
 
-def _absolute(path: str) -> str:
+def absolute(path: str) -> str:
     if re.match(r"\w+://[^@]*:[^@]*@", path):  # paths are saved with the run, and logged
         raise ValueError("a path may not hold credentials. Set them in the environment instead.")
     return path if "://" in path else os.path.abspath(os.path.expanduser(path))
 
 
-PathOrUri = Annotated[str, AfterValidator(_absolute)]  # absolute, since workers start elsewhere
+PathOrUri = Annotated[str, AfterValidator(absolute)]  # absolute, since workers start elsewhere
+RunName = Annotated[str, AfterValidator(lambda name: absolute(name) if "/" in name else name)]

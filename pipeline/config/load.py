@@ -5,11 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
 from pipeline.config.settings import ModelChoice, Settings, TypedKeys
 from pipeline.config.validation import validate
+from pipeline.config.yaml_text import parse_value, parse_yaml
 from pipeline.errors import UserError, suggestion
 
 PRESETS = Path(__file__).parent / "presets"
@@ -62,15 +61,15 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> Values:
 def parse_overrides(overrides: Sequence[str]) -> Values:
     values: Values = {}
     for override in overrides:
-        if "=" not in override:
+        key, equals, text = override.partition("=")
+        if not equals:
             raise UserError(f"Expected key=value, as in train.epochs=3, not {override!r}.")
         try:
-            parsed: Any = OmegaConf.to_container(OmegaConf.from_dotlist([override]), resolve=False)
-        except (yaml.YAMLError, OmegaConfBaseException) as error:
-            key = override.partition("=")[0]
-            raise UserError(
-                f"Cannot read the value of {key}. Quote it, as in {key}=\"','\"."
-            ) from error
+            parsed = parse_value(text)
+        except yaml.YAMLError as error:
+            raise UserError(f"The value of {key} has an unclosed bracket or quote.") from error
+        for part in reversed(key.split(".")):
+            parsed = {part: parsed}
         values = merge(values, parsed)
     return values
 
@@ -101,7 +100,7 @@ def _with_presets(config: str | Mapping[str, Any]) -> list[Values]:
 
 def _read(path: Path) -> Values:
     try:
-        values = yaml.load(path.read_text(encoding="utf-8-sig"), yaml.CSafeLoader)
+        values = parse_yaml(path.read_text(encoding="utf-8-sig"))
     except (yaml.YAMLError, UnicodeDecodeError) as error:
         raise UserError(f"{path} is not a YAML config: {' '.join(str(error).split())}") from error
     if not isinstance(values, dict):

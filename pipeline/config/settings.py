@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from pydantic import ConfigDict, Field, NonNegativeInt
+from pydantic import ConfigDict, Field, NonNegativeInt, field_validator
 
-from pipeline.config.base import PathOrUri, Section
+from pipeline.config.base import PathOrUri, Section, absolute
 from pipeline.config.data import DataSettings
 from pipeline.config.evaluation import EvaluationSettings
 from pipeline.config.tracking import TrackingSettings
@@ -19,6 +19,12 @@ class ModelChoice(Section):
 
     name: str = "deepfm"
     """A built-in model, or your own as `path/file.py:Class`."""
+
+    @field_validator("name")
+    @classmethod
+    def _absolute_file(cls, name: str) -> str:
+        file, _, class_name = name.rpartition(":")
+        return f"{absolute(file)}:{class_name}" if file.endswith(".py") else name
 
     @property
     def options(self) -> dict[str, Any]:
@@ -55,5 +61,5 @@ class Settings(Section):
     _typed: TypedKeys = TypedKeys()
 
     def typed(self, key: str) -> bool:
-        """Whether the user set this key, or one under it. A preset's keys may serve other models."""
+        """Whether the user set this key or one under it; a preset's may serve other models."""
         return any(f"{typed}.".startswith(f"{key}.") for typed in self._typed.keys)

@@ -11,7 +11,7 @@ from pydantic import (
     model_validator,
 )
 
-from pipeline.config.base import Section
+from pipeline.config.base import RunName, Section
 
 
 class DenseOptimizer(Section):
@@ -95,7 +95,7 @@ class TrainSettings(StageSettings):
 
     stages: dict[str, dict[str, Any]] = {}
     """By pre-training stage: the keys above, where they differ from the main stage's."""
-    init_from: str | None = None
+    init_from: RunName | None = None
     """Start from this run's best checkpoint, weights and optimizer state."""
     workers: PositiveInt | None = None
     """Training processes. Unset: one for each GPU, or else one on all cores."""

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torchrec import KeyedJaggedTensor, KeyedTensor
+from torchrec.streamable import Pipelineable
 
 from models.base import Inputs, Model
 from pipeline.data.batch import Batch, example_of_each_id, model_bags
@@ -21,7 +22,7 @@ NOT_FINITE = (
 
 
 @dataclass(frozen=True)
-class Feed:
+class Feed(Pipelineable):
     """A batch in the form that TorchRec's train pipeline copies to a device."""
 
     ids: list[KeyedJaggedTensor]  # by pack
@@ -80,7 +81,7 @@ class Feed:
 
 
 class Head(nn.Module):
-    """All that follows the lookups. It gives (loss, mean loss) in training, else (None, outputs)."""
+    """All that follows the lookups. Gives (loss, mean loss) in training, else (None, outputs)."""
 
     def __init__(self, model: Model, packs: Sequence[Pack]) -> None:
         super().__init__()
@@ -125,7 +126,7 @@ class Network(nn.Module):
         self.head = Head(model, packs)
 
     def forward(self, feed: Feed) -> tuple[Tensor | None, Tensor]:
-        # The train pipeline traces this, and overlaps the lookups whose ids come straight from `feed`.
+        # The train pipeline traces this, and overlaps lookups of ids that come straight from `feed`.
         pooled = [lookup(feed.ids[index]) for index, lookup in enumerate(self.collections)]
         return self.head(pooled, feed)
 

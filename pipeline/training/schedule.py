@@ -32,7 +32,7 @@ class Schedule:
         return stalled or progress.step >= self.total_steps
 
     def note_validation(self, progress: Progress, metrics: dict[str, float]) -> bool:
-        """Whether it is the best so far. An undefined metric, such as AUC on one class, always is."""
+        """Whether it is the best so far. An undefined metric (AUC of one class) always is."""
         name = self._task.monitor or ""
         sign = 1 if self._task.higher_is_better else -1
         best = progress.best_metrics

@@ -12,7 +12,6 @@ MAY_CHANGE = {"dropout"}  # no weight depends on it
 
 
 def check_warm_start(settings: Settings, dataset: Dataset) -> None:
-    """Shapes and table optimizers are checked later, as the checkpoint is read."""
     assert settings.train.init_from
     earlier = Run.find(settings.train.init_from, settings.workdir)
     old, new = earlier.model_choice(), settings.model
@@ -20,11 +19,15 @@ def check_warm_start(settings: Settings, dataset: Dataset) -> None:
         {"name": choice.name.rpartition(":")[2], **asdict(model_settings(choice))}
         for choice in (old, new)
     )
-    changes = {
+    changes: dict[str, tuple[object, ...]] = {
         f"model.{key}": (before.get(key), after[key]) for key in after if key not in MAY_CHANGE
     }
-    optimizers = earlier.record().settings.train.optimizer.name, settings.train.optimizer.name
-    for key, (was, now) in (changes | {"train.optimizer.name": optimizers}).items():
+    trains = earlier.record().settings.train, settings.train
+    changes["train.optimizer.name"] = tuple(train.optimizer.name for train in trains)
+    for group in trains[0].tables | trains[1].tables:
+        rules = tuple(train.table_optimizer(group).name for train in trains)
+        changes[f"train.tables.{group}.name"] = rules
+    for key, (was, now) in changes.items():
         if was != now:
             raise UserError(f"train.init_from: that run has {key}={was}, and this one {now}.")
     if not dataset.encoding.extends(Encoding.read(earlier.encoding)):

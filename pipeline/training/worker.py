@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import os
 import platform
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -68,7 +69,9 @@ def lone_process_group(device: str) -> Iterator[None]:
     """A group of this process alone, so that one worker takes the same path as many."""
     if platform.system() == "Linux":
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+    excepthook = sys.excepthook  # torch replaces it, to put the rank before every line
     dist.init_process_group(backend_for(device), store=dist.HashStore(), rank=0, world_size=1)
+    sys.excepthook = excepthook
     try:
         yield
     finally:
@@ -76,7 +79,7 @@ def lone_process_group(device: str) -> Iterator[None]:
 
 
 def _keep_freed_memory() -> None:
-    """glibc returns each large tensor to the kernel, and every step then faults its pages in anew."""
+    """Else glibc hands each large tensor back, and every step faults its pages in anew."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_max = -1, -4
         libc = ctypes.CDLL(None)

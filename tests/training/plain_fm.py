@@ -9,7 +9,7 @@ def train_plain_fm(tables, features, batches, rule, lr, l2, bias_lr):
     """`tables[name, vocabulary]` are the initial weights, and are trained in place."""
     bias = torch.zeros((), dtype=torch.float64, requires_grad=True)
     vocabularies = {vocabulary for _, vocabulary in tables}
-    sums = {vocabulary: 0 for vocabulary in vocabularies}
+    sums = dict.fromkeys(vocabularies, 0)
     for batch in batches:
         rows = {
             v: torch.cat([tables["vectors", v], tables["linear", v]], 1).requires_grad_()
