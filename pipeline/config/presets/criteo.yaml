@@ -43,5 +43,68 @@ data:
     C25: categorical
     C26: categorical
 train:
-  epochs: 3
+  epochs: 4
   batch_size: 1024
+  patience: 2
+  plateau_decay: 0.1
+  tables:
+    embedding: {lr: 0.02, l2_sum: 100}
+
+# Chosen on the validation rows of a 137,139-row sample. l2_sum weakens as the log grows.
+models:
+  lr:
+    train:
+      epochs: 6
+      tables:
+        embedding: {lr: 0.05, l2_sum: 10}
+  fm:
+    train: &fm
+      epochs: 6
+      tables:
+        embedding: {lr: 0.01, l2_sum: 30}
+  ffm:
+    train: {<<: *fm, epochs: 4}
+  nfm:
+    model: {dim: 16, batch_norm: false}
+    train: *fm
+  afm:
+    model: {dim: 8, attention: 8}
+    train: {<<: *fm, epochs: 3}
+  afm_dnn:
+    model: {dim: 8, attention: 8}
+    train: {<<: *fm, epochs: 3}
+  fnn:
+    model: {dropout: 0.2}
+    train:
+      stages:
+        fm: {<<: *fm, epochs: 2}
+  snn:
+    model: {dim: 32}
+    train:
+      tables:
+        embedding: {lr: 0.05, l2_sum: 10}
+  deepfm:
+    train: {epochs: 3, optimizer: {lr: 0.0003}}
+  ipnn: &dropout
+    model: {dropout: 0.3}
+  opnn: *dropout
+  pnn_star: *dropout
+  deep_crossing: *dropout
+  final_mlp: *dropout
+  dcn:
+    model: {hidden: [256, 256], dropout: 0.3}
+    train: {epochs: 6}
+  dcn_v2:
+    model: {hidden: [256, 256], dropout: 0.3, cross_layers: 2, rank: 64}
+  wide_deep:
+    model:
+      dropout: 0.3
+      crosses: [[C2, C17], [C14, C17], [C6, C23], [C17, C23], [I6, I13]]
+  dlrm:
+    model: {dropout: 0.3, bottom: [64]}
+  xdeepfm:
+    model: {dropout: 0.3, maps: [32]}
+  autoint:
+    model: {dropout: 0.3, layers: 1, head_dim: 8}
+  fcn:
+    model: {dim: 8, dropout: 0.1}
