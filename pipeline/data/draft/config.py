@@ -46,7 +46,7 @@ def draft_config(path: str, label: str, overrides: Sequence[str] = ()) -> Draft:
     values = merge(
         {"data": {"path": "", "split": _split(labels), "min_count": 2 if small else 10}},
         {"data": {"decimal": decimal} if decimal == "comma" else {}, "model": {"name": "deepfm"}},
-        {"train": {"epochs": 10 if small else 3, "batch_size": _batch_size(rows, small)}},
+        {"train": {"batch_size": _batch_size(rows, small)}},
         given,
         {"data": {"path": data.path}},
     )
@@ -110,7 +110,6 @@ _COMMENTS = {
     "split": "80/10/10; order, random or time",
     "min_count": "rarer values share one id",
     "name": "`crossfield models` lists the others",
-    "epochs": "at most: training stops when validation no longer improves",
 }
 
 

@@ -1,10 +1,12 @@
 """Which of a file's columns is which column of the schema."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
-from pipeline.config.schema import FEATURE_ROLES, Schema
+from pipeline.config.schema import FEATURE_ROLES, Column, Schema
 from pipeline.errors import UserError, suggestion
 
 Places = dict[str, int]  # a column's name, and its position in the file
@@ -21,7 +23,7 @@ class Wanted:
     keep: Sequence[str] = ()
     given: Sequence[str] = ()  # by the names of the file's folders
 
-    @property
+    @cached_property
     def outputs(self) -> list[str]:
         """The columns of a canonical frame."""
         return [
@@ -30,7 +32,7 @@ class Wanted:
             if column.role in FEATURE_ROLES or (self.need_label and column.role != "ignored")
         ]
 
-    @property
+    @cached_property
     def inputs(self) -> list[str]:
         """The raw columns that the outputs are made from."""
         names = [self.schema.columns[name].source or name for name in self.outputs]
@@ -38,10 +40,10 @@ class Wanted:
 
     def by_name(self, header: Sequence[str]) -> Places:
         """An exact name wins, then one that differs in case or punctuation, then an alias."""
-        places = {name: header.index(name) for name in self._stored() & {*header}}
-        loose = {plain_name(cell): i for i, cell in enumerate(header) if i not in places.values()}
-        for name, column in self.schema.columns.items():
-            if name not in places and column.source is None:
+        places = {cell: i for i, cell in enumerate(header) if cell in self._stored}
+        loose = {plain_name(cell): i for i, cell in enumerate(header) if cell not in places}
+        for name, column in self._stored.items():
+            if name not in places:
                 spellings = map(plain_name, (name, *column.aliases))
                 if (spelling := next((s for s in spellings if s in loose), None)) is not None:
                     places[name] = loose.pop(spelling)
@@ -49,33 +51,32 @@ class Wanted:
 
     def by_position(self) -> dict[int, Places]:
         """The columns of a headerless file, for each width that it may have."""
-        names = [name for name in self.schema.columns if name in self._stored() - self._elsewhere()]
-        label = self.schema.named("label")
-        unlabelled = [name for name in names if name not in label]
-        bare = [name for name in unlabelled if name not in self.schema.named("weight")]
         layouts: dict[int, Places] = {}
-        for order in (names, unlabelled, bare):
+        for left_out in ((), ("label",), ("label", "weight")):
+            order = [
+                name
+                for name, column in self._stored.items()
+                if name not in self._elsewhere and column.role not in left_out
+            ]
             while order:
                 layouts.setdefault(len(order), {name: i for i, name in enumerate(order)})
-                if not self.schema.columns[order[-1]].optional:
+                if not self._stored[order.pop()].optional:
                     break
-                order = order[:-1]
         return layouts
 
     def by_header(self, header: Sequence[str], any_names: bool = False) -> Places:
-        """By name. By position if the columns are only numbered, or if `any_names` will do."""
+        """By position only if no name matches, lest an id be taken for a missing label."""
         places = self.by_name(header)
-        in_order = self.by_position().get(len(header), {})
-        positional = any_names or all(map(_NUMBERED.fullmatch, header))
-        if positional and self.lacking(places) and places.items() <= in_order.items():
-            return in_order or places
-        for name, place in places.items():
-            if name in self.inputs and header.count(header[place]) > 1:
-                raise UserError(f"two columns are named {header[place]}. Rename one.")
+        if not places and (any_names or all(map(_NUMBERED.fullmatch, header))):
+            return self.by_position().get(len(header), {})
+        counts = Counter(header)
+        for name in self.inputs:
+            if name in places and counts[header[places[name]]] > 1:
+                raise UserError(f"two columns are named {header[places[name]]}. Rename one.")
         return places
 
     def lacking(self, places: Iterable[str]) -> list[str]:
-        found = {*places, *self._elsewhere()}
+        found = {*places, *self._elsewhere}
         return [n for n in self.inputs if n not in found and not self.schema.columns[n].optional]
 
     def select(self, places: Places, header: Sequence[str] = ()) -> Places:
@@ -93,16 +94,18 @@ class Wanted:
             )
         chosen = {name: places[name] for name in self.inputs if name in places}
         known = places | {cell: i for i, cell in enumerate(header)}
-        loose = {plain_name(name): place for name, place in known.items()}
+        loose = {plain_name(name): place for name, place in known.items() if self.keep}
         for name in self.keep:
             if plain_name(name) not in loose:
                 raise UserError(f"it has no column {name} to keep. {suggestion(name, known)}")
             chosen[f"keep/{name}"] = known.get(name, loose[plain_name(name)])
         return chosen
 
-    def _stored(self) -> set[str]:
-        return {name for name, column in self.schema.columns.items() if column.source is None}
+    @cached_property
+    def _stored(self) -> dict[str, Column]:
+        return {name: c for name, c in self.schema.columns.items() if c.source is None}
 
+    @cached_property
     def _elsewhere(self) -> set[str]:
         return self.schema.joined | {*self.given}
 

@@ -37,6 +37,8 @@ def to_times(cells: pl.Series, time_format: str | None) -> Converted:
     if times.null_count() == text.null_count():
         return Converted(times, times.is_infinite(), expected)
     spelled = text.filter(times.is_null()).drop_nulls().unique()
+    if time_format:  # a date that contradicts the format is an error; an ISO date never does
+        spelled = spelled.filter(spelled.str.contains(r"^\d{4}-\d\d-\d\d"))
     times = times.fill_null(text.replace_strict(spelled, _usual(spelled), default=None))
     return Converted(times, times.is_null() & ~text.str.to_lowercase().is_in(MISSING), expected)
 

@@ -22,8 +22,10 @@ class Converted(NamedTuple):
 
 
 def is_tidy(text: bytes, separator: bytes) -> bool:
-    """Whether no cell in this text can need rewriting. Each test is one quick pass."""
-    return text.isascii() and not any(s in text for s in _SIGNS_OF_UNTIDY if s != separator)
+    """Whether no cell in this text can need rewriting. Searches in steps that stay in the cache."""
+    signs, step = [sign for sign in _SIGNS_OF_UNTIDY if sign != separator], 1 << 18
+    found = (text.find(sign, i, i + step) >= 0 for i in range(0, len(text), step) for sign in signs)
+    return text.isascii() and not any(found)
 
 
 def as_text(cells: pl.Series) -> pl.Series:

@@ -1,0 +1,130 @@
+import json
+from datetime import datetime, timedelta
+
+import numpy as np
+import polars as pl
+import pytest
+import yaml
+from typer.testing import CliRunner
+
+from jobs.cli import build_app
+from pipeline.config.load import load_settings
+from pipeline.data.draft.config import draft_config
+from pipeline.errors import UserError
+from tests.raw.support import read, write
+
+ROWS = 300
+ROLES = {
+    "request": "ignored",
+    "token": "ignored",
+    "seen at": "time",
+    "shop_id": "categorical",
+    "padded": "categorical",
+    "hex": "categorical",
+    "no: #1": "categorical",
+    "price": "dense",
+    "views": "dense",
+    "tags": "multi_hot",
+    "history": "multi_hot",
+    "blank": "ignored",
+    "yes": "label",
+}
+
+
+@pytest.fixture(scope="module")
+def table():
+    random = np.random.default_rng(0)
+
+    def pick(*values):
+        return random.choice(values, ROWS).tolist()
+
+    columns = [
+        random.permutation(ROWS) + 5000,
+        [f"t{i:x}" for i in range(ROWS)],
+        [datetime(2026, 5, 1) + timedelta(hours=5 * i) for i in range(ROWS)],
+        random.integers(100, size=ROWS),
+        pick(*(f"{i:08}" for i in range(50))),
+        pick("1234e567", *(f"{i}45678" for i in range(100, 130))),
+        pick("New York", "Paris, TX", "Oslo"),
+        random.normal(50, 9, ROWS).round(2),
+        np.exp(random.normal(3, 2, ROWS)).astype(int),
+        pick("a|b", "c", "b|c|d"),
+        [" ".join(map(str, random.integers(999, size=3))) for _ in range(ROWS)],
+        pl.Series([None] * ROWS, dtype=pl.String),
+        pick("Yes", "no"),
+    ]
+    return pl.DataFrame(dict(zip(ROLES, columns, strict=True)))
+
+
+def drafted(path, label, *overrides):
+    return load_settings(yaml.safe_load(draft_config(str(path), label, overrides).text)).data
+
+
+@pytest.mark.parametrize("form", ["csv", "spreadsheet", "parquet"])
+def test_the_draft_reads_its_table(tmp_path, table, form):
+    path = tmp_path / "table"
+    if form == "parquet":
+        table.with_columns(pl.col("tags").str.split("|")).write_parquet(path)
+    elif form == "csv":
+        table.write_csv(path)
+    else:
+        text = table.write_csv(separator=";", decimal_comma=True, datetime_format="%d/%m/%Y %H:%M")
+        write(tmp_path, "Sales in May\n\n" + text, "table")
+    data = drafted(path, "YES")
+    assert {name: data.columns[name].role for name in ROLES} == ROLES
+    assert data.columns["views"].scale == "log"
+    frame = read(path, data)
+    assert frame["yes"].to_list() == (table["yes"] == "Yes").to_list()
+    assert frame["price"].equals(table["price"])
+    assert frame["padded"].equals(table["padded"])
+    assert frame["tags"].equals(table["tags"].str.split("|"))
+    assert frame["history"].equals(table["history"].str.split(" "))
+    assert frame["seen at_hour"].equals(table["seen at"].dt.hour().cast(pl.String))
+
+
+@pytest.mark.parametrize(
+    ("labels", "expected"),
+    [
+        ([1, -1, -1], [1, 0, 0]),
+        ([1, 2, 1], [0, 1, 0]),
+        (["lost", "won", "lost"], [0, 1, 0]),
+        ([5, 3.5, 1, 4], [1, 0, 0, 1]),
+        ([0, 0, 0, 1, 7], [0, 0, 0, 1, 1]),
+    ],
+)
+def test_any_label_becomes_a_click(tmp_path, labels, expected):
+    path = write(tmp_path, "site,y\n" + "".join(f"a,{label}\n" for label in labels))
+    assert read(path, drafted(path, "y"))["y"].to_list() == expected
+
+
+@pytest.mark.parametrize(
+    ("label", "cause"),
+    [("request", "cannot be the label"), ("token", "cannot be"), ("yess", "Did you mean yes")],
+)
+def test_a_wrong_label_is_refused(tmp_path, table, label, cause):
+    with pytest.raises(UserError, match=cause):
+        drafted(write(tmp_path, table.write_csv()), label)
+
+
+def test_a_table_sorted_by_label_is_split_at_random(tmp_path, table):
+    assert drafted(write(tmp_path, table.write_csv()), "yes").split == "order"
+    assert drafted(write(tmp_path, table.sort("yes").write_csv()), "yes").split == "random"
+
+
+def test_a_headerless_rating_log_has_ids(tmp_path):
+    path = write(tmp_path, "".join(f"{i % 40}::{i % 70}::{1 + i % 5}\n" for i in range(200)))
+    assert read(path, drafted(path, "3")).row(4) == ("4", "4", 1)
+
+
+def test_the_command_keeps_overrides_and_replaces_no_file(tmp_path):
+    path = write(tmp_path, "café,y\né,1\né,0\n".encode("latin-1"))
+    config = tmp_path / "config.yaml"
+    arguments = ["init", str(path), "--label", "y", "--out", str(config), "--json"]
+
+    def run(*more):
+        return CliRunner().invoke(build_app(arguments), [*arguments, *more])
+
+    assert "data.encoding" in str(run().exception)
+    assert json.loads(run("data.encoding=latin-1").stdout)["columns"]["café"] == "categorical"
+    assert read(path, load_settings(str(config)).data).rows() == [("é", 1), ("é", 0)]
+    assert "already exists" in str(run("data.encoding=latin-1").exception)
