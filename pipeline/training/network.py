@@ -126,7 +126,7 @@ class Network(nn.Module):
         self.head = Head(model, packs)
 
     def forward(self, feed: Feed) -> tuple[Tensor | None, Tensor]:
-        # The train pipeline traces this, and overlaps lookups of ids that come straight from `feed`.
+        # The train pipeline traces this, and overlaps lookups whose ids come from `feed`.
         pooled = [lookup(feed.ids[index]) for index, lookup in enumerate(self.collections)]
         return self.head(pooled, feed)
 

@@ -1,0 +1,104 @@
+"""DeepFM's step time on unusual shapes, and the cost of workers, L2 and checkpoints. Synthetic."""
+
+import argparse
+import json
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from benchmarks.common import DEEPFM, crossfield
+from jobs.environment import prepare_environment
+from jobs.train import train
+from pipeline.config.load import load_settings
+from pipeline.config.train import TrainSettings
+from pipeline.events import Evaluated, StageEnded, Trained
+
+STEPS = 100
+NO_L2, L2 = "train.tables.embedding.l2=0", "train.tables.embedding.l2=1e-5"
+
+
+def config(folder: Path, rows: int, fields: int = 39, bag: int = 0, table_rows: int = 0) -> dict:
+    """Skewed ids in Parquet. The first field may be a bag, or spread over one large table."""
+    random = np.random.default_rng(0)
+    columns = {f"f{i}": (20_000 ** random.random(rows)).astype(np.int32) for i in range(fields)}
+    roles: dict = dict.fromkeys(columns, "categorical") | {"label": "label"}
+    if bag:
+        ids = (20_000 ** random.random((rows, bag))).astype(np.int32)
+        columns["f0"], roles["f0"] = pl.Series(ids).arr.to_list(), "multi_hot"
+    if table_rows:
+        columns["f0"] = random.integers(1 << 40, size=rows)
+        roles["f0"] = {"role": "categorical", "hash_size": table_rows}
+    file = folder / f"{rows}-{fields}-{bag}-{table_rows}.parquet"
+    pl.DataFrame(columns | {"label": random.integers(2, size=rows)}).write_parquet(file)
+    data = {"path": str(file), "columns": roles, "valid_fraction": 0, "test_fraction": 0}
+    return {"workdir": str(folder), "data": data, "tracking": {"enabled": False}}
+
+
+def measure(job: dict, *overrides: str) -> dict:
+    times = {}
+
+    def note(event: object) -> None:
+        if isinstance(event, Trained | Evaluated | StageEnded):
+            times[type(event)] = time.perf_counter()
+
+    settings = load_settings(job, [*DEEPFM, *overrides])
+    rate = train(settings, note)["train_rows_per_s"]
+    return {
+        "rows_per_s": rate,
+        "step_ms": round(1000 * settings.train.batch_size / rate, 2),
+        "checkpoint_s": round(times[StageEnded] - times[Trained], 2),
+    }
+
+
+def shapes(folder: Path) -> dict:
+    rows = STEPS * 4096
+    usual = config(folder, rows)
+    return {
+        "39 fields": measure(usual),
+        "300 fields": measure(config(folder, rows // 4, fields=300)),
+        "3 fields": measure(config(folder, rows, fields=3)),
+        "a bag of 200 ids": measure(config(folder, rows // 4, bag=200)),
+        "batch 256": measure(usual, "train.batch_size=256", "train.max_steps=800"),
+        "batch 65,536": measure(usual, "train.batch_size=65536", "train.epochs=2"),
+    }
+
+
+def large_table(folder: Path) -> dict:
+    job = config(folder, 4 * STEPS * 4096 + 40_960, table_rows=20_000_000)  # over one L2 period
+    plain, decayed = measure(job, NO_L2), measure(job, L2)
+    interval = TrainSettings().checkpoint_every * plain["step_ms"] / 1000
+    return {
+        "20M rows": plain,
+        "20M rows with L2": decayed,
+        "cost_of_l2": round(decayed["step_ms"] / plain["step_ms"] - 1, 3),
+        "cost_of_checkpoints": round(plain["checkpoint_s"] / interval, 3),
+    }
+
+
+def workers(folder: Path) -> dict:
+    file = folder / "workers.yaml"
+    file.write_text(json.dumps(config(folder, 3 * STEPS * 4096)))
+    rates = {}
+    for count in (1, 2):
+        settings = [f"train.workers={count}", f"train.batch_size={4096 * count}"]
+        result = crossfield("train", file, *DEEPFM, *settings, "train.cpus_per_worker=1")
+        rates[count] = result["train_rows_per_s"]
+    return {"rows_per_s_by_workers": rates, "two_over_one": round(rates[2] / rates[1], 2)}
+
+
+def main() -> None:
+    parts = {"shapes": shapes, "large_table": large_table, "workers": workers}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts)
+    only = parser.parse_args().only
+    prepare_environment()
+    with tempfile.TemporaryDirectory() as folder:
+        result = {name: part(Path(folder)) for name, part in parts.items() if only in (None, name)}
+    print(json.dumps(result, indent=1))
+
+
+if __name__ == "__main__":
+    main()
