@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from jobs.tasks import task_map
 from pipeline.config.settings import Settings
 from pipeline.data.manifest import Dataset
-from pipeline.data.prepare.build import build_dataset, is_prepared
+from pipeline.data.prepare.build import build_dataset, is_prepared, reuse_dataset
 from pipeline.data.prepare.digest import digest_of
 from pipeline.data.prepare.inputs import Inputs
+from pipeline.data.prepare.size import check_disk, estimate_cells
 from pipeline.events import Listener, Notice, ignore
 from pipeline.storage import Location
 
-RAY_FROM_BYTES = 256 << 20  # of input
+RAY_FROM_CELLS = 60_000_000  # less is done before a private Ray would have started
 
 
 @dataclass(frozen=True)
@@ -28,10 +29,11 @@ def prepare(settings: Settings, listener: Listener = ignore) -> Prepared:
     folder = Location.of(settings.workdir) / "datasets" / digest_of(inputs)
     if is_prepared(folder):
         listener(Notice(f"Reusing the prepared data set {folder}"))
-        return Prepared(Dataset.open(folder), time.perf_counter() - start, reused=True)
-    size = sum(file.info().size for files in inputs.files.values() for file in files)
+        return Prepared(reuse_dataset(folder), time.perf_counter() - start, reused=True)
+    cells = estimate_cells(inputs)
+    check_disk(folder, cells, listener)
     planning = time.perf_counter() - start
-    with task_map(settings.ray, large=size >= RAY_FROM_BYTES) as map_tasks:
+    with task_map(settings.ray, large=cells >= RAY_FROM_CELLS) as map_tasks:
         start = time.perf_counter()
         dataset = build_dataset(inputs, folder, map_tasks, listener)
         return Prepared(dataset, planning + time.perf_counter() - start, reused=False)

@@ -7,10 +7,9 @@ import polars as pl
 
 from pipeline.data.manifest import Scaler
 
-LOWEST_BUCKET, HIGHEST_BUCKET = -1000, 7871  # the latter holds the largest float32
+LOWEST_BUCKET, HIGHEST_BUCKET = -1000, 7871  # the latter holds the largest number that is read
 QUANTILES = 256
 MOST_SPREADS = 500.0  # further from the mean than any row that a scaler was fitted on can be
-_LARGEST = float(np.finfo(np.float32).max)
 
 
 @cache
@@ -21,7 +20,7 @@ def bucket_names() -> pl.Series:
 
 def bucket(numbers: np.ndarray) -> np.ndarray:
     """Places in `bucket_names` of floor(ln(x)²) for x above 2, and of floor(x) otherwise."""
-    clipped = numbers.clip(LOWEST_BUCKET, _LARGEST)
+    clipped = np.maximum(numbers, LOWEST_BUCKET)
     buckets = np.floor(np.where(clipped > 2, np.log(np.maximum(clipped, 2)) ** 2, clipped))
     return np.fmax(buckets - (LOWEST_BUCKET - 1), 0).astype(np.int32)
 
@@ -29,7 +28,7 @@ def bucket(numbers: np.ndarray) -> np.ndarray:
 def fit_scaler(kind: str, sample: np.ndarray) -> Scaler:
     if kind == "none":
         return Scaler()
-    known = np.sort(sample[~np.isnan(sample)].clip(-_LARGEST, _LARGEST))
+    known = np.sort(sample[~np.isnan(sample)])
     if not len(known):
         return Scaler(limit=0)  # a model never learnt what this input means
     scaler = Scaler(log=kind == "log", limit=MOST_SPREADS)
@@ -45,9 +44,9 @@ def fit_scaler(kind: str, sample: np.ndarray) -> Scaler:
 
 def scale(scaler: Scaler, numbers: np.ndarray) -> np.ndarray:
     """A missing number becomes 0."""
-    shaped = _reshape(scaler, numbers.clip(-_LARGEST, _LARGEST))
-    limit = _LARGEST if scaler.limit is None else scaler.limit
-    scaled = ((shaped - scaler.mean) / scaler.spread).clip(-limit, limit).astype(np.float32)
+    limit = np.inf if scaler.limit is None else scaler.limit
+    standard = (_reshape(scaler, numbers) - scaler.mean) / scaler.spread
+    scaled = standard.clip(-limit, limit).astype(np.float32)
     scaled[np.isnan(numbers)] = 0
     return scaled
 

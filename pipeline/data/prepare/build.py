@@ -3,15 +3,14 @@
 import contextlib
 import errno
 
-from pipeline.data.manifest import Dataset, Manifest, Split
+from pipeline.data.manifest import Dataset, Manifest
 from pipeline.data.prepare.counts import count_values
 from pipeline.data.prepare.fit import copy_encoding, fit_encoding
 from pipeline.data.prepare.inputs import Inputs
 from pipeline.data.prepare.scratch import Steps
 from pipeline.data.prepare.shards import write_shards
 from pipeline.data.prepare.splits import plan_splits
-from pipeline.data.prepare.stage import Source, stage
-from pipeline.data.raw.pieces import plan_pieces
+from pipeline.data.prepare.stage import stage
 from pipeline.data.raw.side import store_side_files
 from pipeline.errors import UserError
 from pipeline.events import Listener, ignore
@@ -19,11 +18,15 @@ from pipeline.storage import Location
 from pipeline.tasks import MapTasks
 from pipeline.versioned import write_versioned
 
-PIECE_BYTES = 32 << 20
-
 
 def is_prepared(folder: Location) -> bool:
     return (folder / "manifest.json").exists()
+
+
+def reuse_dataset(folder: Location) -> Dataset:
+    if (folder / "scratch").exists():  # its preparation was stopped at the very end
+        _tidy(folder)
+    return Dataset.open(folder)
 
 
 def build_dataset(
@@ -43,23 +46,20 @@ def build_dataset(
             ) from error
         else:
             raise
-    _tidy(folder, steps.scratch)
+    _tidy(folder)
     return Dataset.open(folder)
 
 
 def _build(inputs: Inputs, folder: Location, steps: Steps) -> None:
     data, earlier = inputs.data, inputs.earlier
-    notes: list[str] = []
-    sources: dict[Split, list[Source]]
+    log = None
     if data.is_user_item:
-        from pipeline.data.user_item.hooks import finish_log, stage_log
+        from pipeline.data.user_item.hooks import finish_log, stage_log  # loads SciPy
 
-        log = stage_log(data, steps.scratch / "log", steps.map_tasks)
-        sources = {split: list(files) for split, files in log.files.items()}
-        notes += log.notes
-    else:
-        sources = {s: [*plan_pieces(files, data, PIECE_BYTES)] for s, files in inputs.files.items()}
+        log = stage_log(steps, data, inputs.pieces, folder / "rejected")
+    sources = log.files if log else inputs.pieces
     chunks, rejected = stage(steps, data, sources, folder / "rejected")
+    notes, rejected = (list(log.notes), log.rejected) if log else ([], rejected)
     if rejected:
         notes.append(f"Skipped {rejected:,} malformed rows, which are kept in {folder}/rejected.")
     splitter = plan_splits(steps, data, chunks, given=sources)
@@ -76,19 +76,20 @@ def _build(inputs: Inputs, folder: Location, steps: Steps) -> None:
     shards, tallies = write_shards(steps, splitter, chunks, encoding, folder)
     if not shards["train"]:
         raise UserError(" ".join([f"{data.path} leaves no rows to train on.", *notes]))
-    write_versioned(encoding, folder / "encoding" / "encoding.json")
     manifest = Manifest(
         digest=folder.name, shards=shards, notes=notes, tallies=tallies, rejected_rows=rejected
     )
-    if data.is_user_item:
+    if log:  # this writes encoding.json, with the ratings' scale
         manifest.notes += finish_log(data, log, Dataset(folder, manifest, encoding))
+    else:
+        write_versioned(encoding, folder / "encoding" / "encoding.json")
     write_versioned(manifest, folder / "manifest.json")
 
 
-def _tidy(folder: Location, scratch: Location) -> None:
+def _tidy(folder: Location) -> None:
     """Remove the working files, and what a killed attempt left half-written."""
     with contextlib.suppress(OSError):  # another process is still at work, and will tidy in turn
-        scratch.delete()
         for file, _ in folder.entries(recursive=True):
             if file.name.endswith(".tmp"):
                 file.delete()
+        (folder / "scratch").delete()

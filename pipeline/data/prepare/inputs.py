@@ -1,15 +1,19 @@
 """What a preparation reads, checked before any work is done."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from pipeline.config.data import DataSettings
 from pipeline.config.schema import FEATURE_ROLES
 from pipeline.data.manifest import Split
 from pipeline.data.prepare.earlier import Earlier
 from pipeline.data.raw.files import find_files
+from pipeline.data.raw.pieces import Piece, plan_pieces
 from pipeline.data.raw.side import settle
 from pipeline.errors import UserError
 from pipeline.storage import Location
+
+PIECE_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,14 @@ class Inputs:
         if earlier:
             earlier.check_fits(data)
         return cls(data, files, earlier)
+
+    @cached_property
+    def pieces(self) -> dict[Split, list[Piece]]:
+        return {s: plan_pieces(files, self.data, PIECE_BYTES) for s, files in self.files.items()}
+
+    @property
+    def all_pieces(self) -> list[Piece]:
+        return [piece for pieces in self.pieces.values() for piece in pieces]
 
 
 def split_files(data: DataSettings) -> dict[Split, list[Location]]:

@@ -45,6 +45,11 @@ class Splitter:
 
     def sample_times(self, _: int, chunk: Chunk) -> list[float]:
         times = read_batch(chunk.file)[self.data.named("time")[0]]
+        if times.null_count:
+            raise UserError(
+                f"data.split=time needs a time on every row, and some of {self.data.path} has "
+                "none. Fill them in, or use another split."
+            )
         return to_numpy(times)[self.sampled(chunk)].tolist()
 
 

@@ -1,9 +1,8 @@
 """Step 1: parse the input, once, into chunks of small codes and their distinct values."""
 
 import json
-from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import count
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -35,7 +34,7 @@ class Chunk:
 
 
 def stage(
-    steps: Steps, data: DataSettings, sources: dict[Split, list[Source]], rejected: Location
+    steps: Steps, data: DataSettings, sources: Mapping[Split, Sequence[Source]], rejected: Location
 ) -> tuple[list[Chunk], int]:
     """The chunks in input order, and the number of rows that were rejected."""
     splits = [split for split, parts in sources.items() for _ in parts]
@@ -51,6 +50,18 @@ def stage(
     return chunks, sum(result["rejected"] for result in results)
 
 
+class Rejects:
+    """Keeps one piece's malformed rows, as JSON lines."""
+
+    def __init__(self, folder: Location, piece: int) -> None:
+        self.folder, self.piece, self.count = folder, piece, 0
+
+    def __call__(self, rows: list[Rejected]) -> None:
+        lines = "".join(json.dumps(asdict(row)) + "\n" for row in rows)
+        (self.folder / f"{self.piece:06d}-{self.count:09d}.jsonl").write_bytes(lines.encode())
+        self.count += len(rows)
+
+
 @dataclass(frozen=True)
 class _Stager:
     data: DataSettings
@@ -58,23 +69,15 @@ class _Stager:
     rejected: Location
 
     def __call__(self, index: int, source: Source) -> dict[str, Any]:
-        result: dict[str, Any] = {"chunks": [], "rejected": 0}
-        lots = count()
-
-        def keep(rows: list[Rejected]) -> None:
-            lines = "".join(json.dumps(row._asdict()) + "\n" for row in rows)
-            (self.rejected / f"{index:06d}-{next(lots):06d}.jsonl").write_bytes(lines.encode())
-            result["rejected"] += len(rows)
-
+        rejects, chunks = Rejects(self.rejected, index), []
         if isinstance(source, Location):
             frames = _canonical_frames(source)
         else:
-            frames = read_piece(source, self.data, keep if self.data.skip_malformed else None)
+            frames = read_piece(source, self.data, rejects if self.data.skip_malformed else None)
         for number, frame in enumerate(frames):
-            if len(frame):
-                name = f"{index}-{number}.arrow"
-                result["chunks"].append((name, len(frame), self._write(frame, self.folder / name)))
-        return result
+            name = f"{index}-{number}.arrow"
+            chunks.append((name, len(frame), self._write(frame, self.folder / name)))
+        return {"chunks": chunks, "rejected": rejects.count}
 
     def _write(self, frame: pl.DataFrame, file: Location) -> int:
         data = self.data

@@ -1,0 +1,91 @@
+import shutil
+
+import pytest
+
+from pipeline.data.prepare import counts, inputs
+from pipeline.errors import UserError
+from pipeline.runs import RunRecord
+from pipeline.storage import Location
+from pipeline.versioned import write_versioned
+from tests.prepare.support import (
+    ALL_TRAIN,
+    prepare_rows,
+    read_split,
+    read_vocabulary,
+    settings_for,
+)
+
+COLUMNS = {
+    "y": "label",
+    "a": "categorical",
+    "x": "dense",
+    "h": {"role": "categorical", "hash_size": 9},
+}
+
+
+def day(tmp_path, letters, after=None, columns=COLUMNS, **data):
+    rows = [{"y": n % 2, "a": letter, "x": n, "h": letter} for n, letter in enumerate(letters)]
+    data |= {"min_count": 2, "vocabulary_from": after and str(getattr(after, "folder", after))}
+    return prepare_rows(tmp_path, rows, columns, f"{letters}.csv", **ALL_TRAIN, **data)
+
+
+@pytest.mark.parametrize("task_bytes", [60, 1 << 20])
+def test_extending_keeps_ids_and_scalers_and_carries_counts(tmp_path, monkeypatch, task_bytes):
+    monkeypatch.setattr(counts, "TASK_BYTES", task_bytes)
+    monkeypatch.setattr(inputs, "PIECE_BYTES", 30)
+    first = day(tmp_path, "aaabbcz")
+    (tmp_path / "aaabbcz.csv").unlink()
+    second = day(tmp_path, "bbbbdddce", first)
+    third = day(tmp_path, "ze", second)
+    assert read_vocabulary(second, "a") == [("a", 3), ("b", 6), ("d", 3), ("c", 2)]
+    assert read_split(second, "train")["ids/a"] == [3, 3, 3, 3, 4, 4, 4, 5, 1]
+    assert read_vocabulary(third, "a")[4:] == [("e", 2), ("z", 2)]
+    assert third.encoding.scalers == first.encoding.scalers
+    assert third.encoding.extends(first.encoding)
+    assert third.encoding.extends(third.encoding)
+    assert not first.encoding.extends(third.encoding)
+
+
+def test_an_unrelated_encoding_is_no_extension(tmp_path):
+    first = day(tmp_path, "aaabb").encoding
+    assert not day(tmp_path, "bbbaa").encoding.extends(first)  # other ids
+    assert not day(tmp_path, "aaaabb").encoding.extends(first)  # another scaler
+
+
+def test_extending_obeys_the_cap(tmp_path):
+    first = day(tmp_path, "aabb", max_size=5)
+    second = day(tmp_path, "ccddddeee", first, max_size=5)
+    assert read_vocabulary(second, "a") == [("a", 2), ("b", 2), ("d", 4)]
+    assert read_vocabulary(day(tmp_path, "fff", second, max_size=5), "a")[-1] == ("d", 4)
+    with pytest.raises(UserError, match="already has 5 ids"):
+        day(tmp_path, "ff", second, max_size=4)
+
+
+def test_a_frozen_vocabulary_gains_nothing(tmp_path):
+    first = day(tmp_path, "aaabb")
+    frozen = day(tmp_path, "cccb", first, extend_vocabulary=False)
+    assert read_split(frozen, "train")["ids/a"] == [1, 1, 1, 3]
+    assert read_vocabulary(frozen, "a") == read_vocabulary(first, "a")
+    assert frozen.encoding.extends(first.encoding)
+    assert first.encoding.extends(frozen.encoding)
+
+
+def test_a_run_gives_its_vocabulary_even_after_its_data_set_is_deleted(tmp_path):
+    first = day(tmp_path, "aaabbc")
+    run = Location.of(tmp_path / "work" / "runs" / "monday")
+    (first.folder / "encoding").copy_to(run / "encoding")
+    record = RunRecord(settings=settings_for(tmp_path), dataset=first.folder.uri, digest="")
+    write_versioned(record, run / "run.json")
+    assert read_vocabulary(day(tmp_path, "bc", "monday"), "a") == [("a", 3), ("b", 3), ("c", 2)]
+    shutil.rmtree(first.folder.uri)
+    second = day(tmp_path, "bc", "monday")
+    assert read_vocabulary(second, "a") == [("a", 3), ("b", 3)]
+    assert "earlier counts" in second.manifest.notes[0]
+
+
+def test_other_columns_are_refused(tmp_path):
+    first = day(tmp_path, "aabb")
+    with pytest.raises(UserError, match="column x differs"):
+        day(tmp_path, "ab", first, COLUMNS | {"x": {"role": "dense", "scale": "log"}})
+    with pytest.raises(UserError, match="no finished data set"):
+        day(tmp_path, "ab", tmp_path)

@@ -1,0 +1,70 @@
+"""On a real private Ray, with input and workdir on a local S3 server."""
+
+from pathlib import Path
+
+import boto3
+import pytest
+from moto.server import ThreadedMotoServer
+
+from jobs.prepare import prepare
+from jobs.ray_session import ray_session
+from jobs.tasks import map_on_threads
+from pipeline.config.settings import RaySettings
+from pipeline.data.prepare import counts, digest, inputs
+from pipeline.errors import UserError
+from pipeline.storage import Location
+from tests.prepare.support import contents, numbered_rows, settings_for, write_csv
+
+COLUMNS = {"y": "label", "a": "categorical", "n": {"role": "dense", "bucket": True}}
+ON_RAY = {"ray": RaySettings(address="local")}
+
+
+@pytest.fixture
+def bucket(monkeypatch):
+    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
+    server.start()
+    for name, value in {
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{server.get_host_and_port()[1]}",
+        "AWS_ACCESS_KEY_ID": "test",
+        "AWS_SECRET_ACCESS_KEY": "test",
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }.items():
+        monkeypatch.setenv(name, value)
+    boto3.client("s3").create_bucket(Bucket="preparation")
+    yield Location("s3://preparation")
+    server.stop()
+
+
+def test_ray_on_s3_gives_what_one_process_gives_on_disk(tmp_path, bucket, monkeypatch):
+    rows = numbered_rows(200)
+    for name, part in {"day_9.csv": rows[:120], "day_10.csv": rows[120:]}.items():
+        local = Path(write_csv(tmp_path / "log" / name, part))
+        (bucket / "log" / name).write_bytes(local.read_bytes())
+    expected = prepare(settings_for(tmp_path, COLUMNS, path=str(tmp_path / "log"))).dataset
+    monkeypatch.setattr(inputs, "PIECE_BYTES", 700)
+    monkeypatch.setattr(counts, "TASK_BYTES", 2000)
+    monkeypatch.setattr(digest, "HASHED_BYTES", 0)
+    settings = settings_for(bucket / "work", COLUMNS, path=f"{bucket}/log").model_copy(
+        update=ON_RAY
+    )
+
+    with ray_session(settings.ray, cpus=2):
+        dataset = prepare(settings).dataset
+        assert contents(dataset) == contents(expected)
+        assert dataset.encoding == expected.encoding
+        assert not (dataset.folder / "scratch").exists()
+        assert prepare(settings).reused
+
+        day = bucket / "log" / "day_10.csv"
+        day.write_bytes(day.read_bytes().replace(b"1,v4,200", b"1,v4,2x0"))
+        with pytest.raises(UserError, match=r"^s3://preparation/log/day_10.csv, line 81: "):
+            prepare(settings)
+
+
+def test_a_map_keeps_order_and_draws_few_items_ahead():
+    drawn = []
+    results = map_on_threads(lambda n: -n, (drawn.append(n) or n for n in range(1000)))
+    assert [next(results), next(results)] == [0, -1]
+    assert len(drawn) < 40
+    assert list(results) == [-n for n in range(2, 1000)]
