@@ -18,7 +18,7 @@ from pipeline.data.manifest import SPLITS, Dataset
 from pipeline.events import Event, Working
 from pipeline.runs import Run
 from pipeline.storage import Location
-from pipeline.tracking.journal import FORMAT_VERSION, Journal
+from pipeline.tracking.journal import FORMAT_VERSION, Journal, read_journal
 from pipeline.tracking.session import tracking_session
 
 
@@ -98,6 +98,13 @@ def track_folder(
             journal.write("Closed", status="finished")
         finally:
             tracker.mlflow_run_id = session.finish(folder)
+
+
+def close_abandoned(folder: Location) -> None:
+    """Mark a run as stopped, if its process has ended without saying how."""
+    records, _ = read_journal(folder)
+    if records and records[-1]["kind"] != "Closed":
+        Journal(folder).write("Closed", status="stopped")
 
 
 def _user() -> str:

@@ -1,0 +1,23 @@
+from typing import Annotated
+
+import typer
+
+from jobs.commands.common import AsJson, Config, Overrides, report
+
+
+def command(
+    config: Config,
+    models: Annotated[str, typer.Option(help="Names with commas between, as in deepfm,dcn,afm.")],
+    overrides: Overrides = None,
+    seeds: Annotated[int, typer.Option(help="Runs of each model.")] = 3,
+    as_json: AsJson = False,
+) -> None:
+    """Train several models with several seeds, and rank them. Finished runs are reused."""
+    from jobs.compare.job import compare
+    from jobs.compare.report import leaderboard_text
+    from pipeline.tracking.progress import progress_display
+
+    names = [name.strip() for name in models.split(",") if name.strip()]
+    with progress_display() as listener:
+        board = compare(config, overrides or [], names, seeds, listener)
+    report(board, leaderboard_text(board), as_json)

@@ -1,0 +1,1 @@
+"""Trains several models with several seeds, and ranks them."""

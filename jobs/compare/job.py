@@ -1,0 +1,134 @@
+"""Trains what is missing, and writes the leaderboard."""
+
+import contextlib
+import itertools
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from jobs.compare.leaderboard import leaderboard
+from jobs.compare.report import leaderboard_markdown, leaderboard_png
+from jobs.fingerprint import fingerprint, model_label, short_digest
+from jobs.prepare import prepare
+from jobs.train import check_against_data
+from jobs.train import resume, train
+from pipeline.config.load import flatten, load_settings
+from pipeline.config.model import model_class, model_settings
+from pipeline.config.settings import Settings
+from pipeline.data.manifest import Dataset
+from pipeline.errors import UserError
+from pipeline.events import Listener, Notice, ignore
+from pipeline.runs import Run
+from pipeline.storage import Location
+from pipeline.tracking.session import tracking_session
+from pipeline.tracking.sync import COMPARISONS
+from pipeline.tracking.tracker import track_folder
+
+PREDICTS = {
+    "click": "clicks",
+    "rating": "ratings",
+    "reconstruction": "ratings",
+    "ranking": "rankings",
+}
+
+
+def compare(
+    config: str | Mapping[str, Any],
+    overrides: Sequence[str],
+    models: Sequence[str],
+    seeds: int = 3,
+    listener: Listener = ignore,
+) -> dict[str, Any]:
+    """Each model gets the config's own settings for it, and the seeds from `seed` upwards."""
+    if not models or seeds < 1:
+        raise UserError("Give at least one model and one seed, as in --models fm,dcn --seeds 3.")
+    entries = [
+        load_settings(config, [*overrides, f"model.name={json.dumps(model)}"])
+        for model in dict.fromkeys(models)
+    ]
+    first = entries[0]
+    with tracking_session(first):
+        _check_comparable(entries)
+        distinct = {entry.data.model_dump_json(): entry for entry in entries}
+        prepared = {data: prepare(entry, listener).dataset for data, entry in distinct.items()}
+        datasets = [prepared[entry.data.model_dump_json()] for entry in entries]
+        for entry, dataset in zip(entries, datasets, strict=True):
+            with _blaming(entry):
+                check_against_data(entry, dataset)
+        plan = [
+            _named(entry.model_copy(update={"seed": seed}), dataset)
+            for seed in range(first.seed, first.seed + seeds)
+            for entry, dataset in zip(entries, datasets, strict=True)
+        ]
+
+        name = f"{first.name or 'compare'}-{short_digest(sorted(str(run.name) for run in plan))}"
+        folder = Location.of(first.workdir) / COMPARISONS / name
+        values = {"models": ",".join(map(model_label, entries)), "seeds": seeds}
+        with track_folder(folder, "compare", first, datasets[0], values) as tracker:
+            results: dict[str, list[dict[str, Any]]] = {}
+            for number, settings in enumerate(plan, 1):
+                place = f"Run {number} of {len(plan)}: {settings.name}"
+                result = _result(settings, place, tracker.key, listener)
+                results.setdefault(settings.model.name, []).append(result)
+            board = {"folder": str(folder), **leaderboard(results)}
+            (folder / "leaderboard.png").write_bytes(leaderboard_png(board))
+            stored = {"format_version": 1, **board}
+            (folder / "leaderboard.json").write_bytes(json.dumps(stored, indent=1).encode())
+            tracker.report(leaderboard_markdown(board), {}, ["leaderboard.png", "leaderboard.json"])
+    return board | {"mlflow_run_id": tracker.mlflow_run_id}
+
+
+def _check_comparable(entries: list[Settings]) -> None:
+    kinds = {}
+    for entry in entries:
+        kinds[PREDICTS[model_class(entry.model.name).task]] = entry.model.name
+        with _blaming(entry):
+            model_settings(entry.model)
+    if len(kinds) > 1:
+        mixed = " and ".join(f"{model} predicts {kind}" for kind, model in kinds.items())
+        raise UserError(f"These models share no metric: {mixed}. Compare them apart.")
+
+
+@contextlib.contextmanager
+def _blaming(entry: Settings) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise UserError(
+            f"For {entry.model.name}: {error} To give a setting to one model only, "
+            "write it as in models.dcn.model.dim=8."
+        ) from error
+
+
+def _named(settings: Settings, dataset: Dataset) -> Settings:
+    """With the name of the run that has these settings and data, or else a free one."""
+    digest = fingerprint(settings, dataset)
+    stem = f"{model_label(settings)}-seed{settings.seed}-{digest}"
+    named = settings.model_copy(update={"name": stem})
+    for number in itertools.count(2):
+        run = _run_of(named)
+        if not run.folder.exists():
+            break
+        # `resume` may have changed its settings since it was named.
+        if (run.folder / "run.json").exists() and fingerprint(
+            run.record().settings, dataset
+        ) == digest:
+            break
+        named = settings.model_copy(update={"name": f"{stem}-{number}"})
+    return named
+
+
+def _run_of(settings: Settings) -> Run:
+    return Run(Location.of(settings.workdir) / "runs" / str(settings.name))
+
+
+def _result(settings: Settings, place: str, parent: str, listener: Listener) -> dict[str, Any]:
+    run = _run_of(settings)
+    if result := run.result():
+        listener(Notice(f"{place} has already finished"))
+        return result
+    listener(Notice(place))
+    if not run.folder.exists():
+        return train(settings, listener, parent_run_id=parent)
+    current = flatten({"tracking": dict(settings.tracking), "ray": dict(settings.ray)})
+    return resume(run, [f"{key}={json.dumps(value)}" for key, value in current.items()], listener)

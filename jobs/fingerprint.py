@@ -1,0 +1,30 @@
+"""Tells whether two jobs would train the same model on the same rows."""
+
+import hashlib
+import json
+from importlib.metadata import version
+from typing import Any
+
+from pipeline.config.model import user_model_file
+from pipeline.config.settings import Settings
+from pipeline.data.manifest import Dataset
+from pipeline.tracking.tracker import all_settings
+
+WITHOUT_EFFECT = ("name", "workdir", "ray", "tracking")
+
+
+def fingerprint(settings: Settings, dataset: Dataset) -> str:
+    """Of the settings, the data's digest, the user's own model file and Crossfield's version."""
+    values = {k: v for k, v in all_settings(settings).items() if k not in WITHOUT_EFFECT}
+    file = user_model_file(settings.model.name)
+    source = file.read_bytes().hex() if file else None
+    return short_digest([values, dataset.manifest.digest, source, version("crossfield")])
+
+
+def short_digest(values: Any) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:10]
+
+
+def model_label(settings: Settings) -> str:
+    """The model's name; for the user's own, its class."""
+    return settings.model.name.rpartition(":")[2]

@@ -1,0 +1,1 @@
+"""Searches for good settings with Ray Tune and Optuna."""

@@ -1,0 +1,162 @@
+"""Starts or continues a search, and keeps its best config."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import yaml
+
+from jobs.fingerprint import fingerprint, model_label, short_digest
+from jobs.prepare import prepare
+from jobs.ray_session import ray_session
+from jobs.train import check_against_data
+from jobs.tune.record import Search, Trial
+from jobs.tune.report import trials_markdown
+from jobs.tune.space import default_space, extremes_of, read_space, with_values
+from pipeline.config.load import load_settings
+from pipeline.config.model import model_settings
+from pipeline.config.settings import Settings
+from pipeline.errors import UserError
+from pipeline.events import Listener, Notice, Working, ignore
+from pipeline.storage import Location
+from pipeline.tracking.session import Session, tracking_session
+from pipeline.tracking.sync import SEARCHES
+from pipeline.tracking.tracker import all_settings, close_abandoned, track_folder
+from pipeline.versioned import read_versioned, write_versioned
+
+
+def tune(
+    config: str | Mapping[str, Any],
+    overrides: Sequence[str] = (),
+    trials: int = 20,
+    space_file: str | None = None,
+    listener: Listener = ignore,
+) -> dict[str, Any]:
+    """Search until there are `trials` in all. The same call continues the same search."""
+    if trials < 1:
+        raise UserError("--trials must be at least 1.")
+    settings = load_settings(config, overrides)
+    with tracking_session(settings) as session:
+        model_settings(settings.model)
+        space = read_space(space_file) if space_file else {}
+        extremes = [load_settings(config, [*overrides, extreme]) for extreme in extremes_of(space)]
+        dataset = prepare(settings, listener).dataset
+        if not dataset.rows("valid"):
+            raise UserError("Tuning needs validation rows: give data.valid or data.valid_fraction.")
+        for candidate in (settings, *extremes):
+            check_against_data(candidate, dataset)
+        fixed = {override.partition("=")[0] for override in overrides}
+        space = space or default_space(settings, dataset, fixed)
+        if not space:
+            raise UserError("The overrides fix all that would be searched. Give a --space file.")
+        folder, search = _open(
+            settings, Search(fingerprint=fingerprint(settings, dataset), space=space)
+        )
+
+        values = all_settings(settings) | {"space": search.model_dump()["space"]}
+        with track_folder(folder, "tune", settings, dataset, values) as tracker:
+            if len(search.trials) < trials:
+                _continue(search, trials, settings, folder, tracker.key, session, listener)
+            if not search.ranked():
+                raise UserError(f"Every trial failed. The last said: {search.trials[-1].error}")
+            _save(search, settings, folder)
+            result = _result(search, folder)
+            best = {f"best_valid/{search.metric}": result["best"]["score"]}
+            tracker.report(trials_markdown(result), best, ["best.yaml", "search.json"])
+    return result | {"mlflow_run_id": tracker.mlflow_run_id}
+
+
+def _open(settings: Settings, wanted: Search) -> tuple[Location, Search]:
+    digest = short_digest(wanted.model_dump(include={"fingerprint", "space"}))
+    name = settings.name or f"tune-{model_label(settings)}-{digest}"
+    folder = Location.of(settings.workdir) / SEARCHES / name
+    if not (folder / "search.json").exists():
+        write_versioned(wanted, folder / "search.json")
+    search = read_versioned(Search, folder / "search.json")
+    if (search.fingerprint, search.space) != (wanted.fingerprint, wanted.space):
+        raise UserError(
+            f"The search {name} has other settings, data or another space. "
+            "Repeat its command to continue it, or give another name."
+        )
+    return folder, search
+
+
+def _continue(
+    search: Search,
+    trials: int,
+    settings: Settings,
+    folder: Location,
+    parent: str,
+    session: Session,
+    listener: Listener,
+) -> None:
+    from jobs.tune.tuner import run_trials  # imports Ray, which a finished search does not need
+
+    runs, started = folder.parent.parent / "runs", []
+
+    def names() -> Iterator[str]:
+        for number in itertools.count(1):
+            run = runs / f"{folder.name}-trial{number}"
+            if not run.exists() and all(trial.run != run.name for trial in search.trials):
+                started.append(run)
+                session.follow(run)
+                yield run.name
+
+    def on_end(trial: Trial) -> None:
+        _save(search, settings, folder)
+        outcome = trial.error or f"valid {search.metric} {search.score(trial):.4f}"
+        mark = "  (best so far)" * (search.ranked()[:1] == [trial])
+        listener(Notice(f"Trial {len(search.trials)} of {trials} {trial.status}: {outcome}{mark}"))
+        listener(Working("Tuning", len(search.trials), trials, "trials"))
+
+    listener(Notice(f"Searching {', '.join(search.space)}"))
+    listener(Working("Tuning", len(search.trials), trials, "trials"))
+    try:
+        with ray_session(settings.ray):
+            missing = trials - len(search.trials)
+            run_trials(search, missing, settings, folder / "ray", parent, names(), on_end)
+    finally:
+        (folder / "ray").delete()
+        for run in started:
+            close_abandoned(run)
+            session.finish(run)
+
+
+def _save(search: Search, settings: Settings, folder: Location) -> None:
+    write_versioned(search, folder / "search.json")
+    for best in search.ranked()[:1]:
+        values = _as_config(with_values(settings, best.values))
+        title = f"# Validation {search.metric} {search.score(best):.4f}, in the run {best.run}.\n"
+        text = yaml.safe_dump(values, sort_keys=False, allow_unicode=True, default_flow_style=None)
+        (folder / "best.yaml").write_bytes((title + text).encode())
+
+
+def _as_config(settings: Settings) -> dict[str, Any]:
+    """Complete, so that no preset can change it.
+
+    `train` goes under `models`, where settings that a preset made for other models are no error.
+    """
+    values = all_settings(settings)
+    values["data"] = settings.data.model_dump(mode="json", exclude_defaults=True)
+    tuned = {
+        "model": values.pop("model"),
+        "models": {settings.model.name: {"train": values.pop("train")}},
+    }
+    del values["name"]
+    return tuned | values
+
+
+def _result(search: Search, folder: Location) -> dict[str, Any]:
+    failed = [trial for trial in search.trials if trial.status == "failed"]
+    trials = [
+        trial.model_dump(exclude={"scores"}) | {"score": search.score(trial)}
+        for trial in search.ranked() + failed
+    ]
+    return {
+        "folder": str(folder),
+        "config": str(folder / "best.yaml"),
+        "metric": search.metric,
+        "higher_is_better": search.higher_is_better,
+        "best": trials[0],
+        "trials": trials,
+    }

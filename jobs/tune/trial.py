@@ -1,0 +1,44 @@
+"""One trial, on a Ray worker: a training run that reports to Tune and never sees the test rows."""
+
+from typing import Any
+
+import ray.tune
+
+from jobs.train import train
+from jobs.tune.space import Space, from_optuna, with_values
+from pipeline.config.settings import Settings
+from pipeline.errors import UserError
+from pipeline.events import Evaluated, Event, StageStarted
+from pipeline.runs import MAIN_STAGE
+
+
+def run_trial(config: dict[str, Any], settings: Settings, space: Space, parent: str) -> None:
+    """The driver sends every trial's journal to MLflow, so a trial only writes its own."""
+    values = from_optuna(space, config) | {"name": config["run"], "tracking.enabled": False}
+    reporter = _Reporter()
+    train(with_values(settings, values), reporter, parent_run_id=parent, test=False)
+    if not reporter.scores:
+        raise UserError("There is no validation score to tune on. Give data.valid.")
+    reporter.report(finished=True)
+
+
+class _Reporter:
+    def __init__(self) -> None:
+        self.scores: list[float] = []
+
+    def __call__(self, event: Event) -> None:
+        if isinstance(event, StageStarted):
+            self._stage = event
+        elif isinstance(event, Evaluated) and event.stage == MAIN_STAGE:
+            score = event.metrics.get(str(self._stage.monitor))
+            if score is not None:
+                signed = score if self._stage.higher_is_better else -score
+                self.scores.append(max([signed, *self.scores[-1:]]))
+                if event.step < self._stage.total_steps:  # after that, stopping saves nothing
+                    self.report(validations=len(self.scores))
+
+    def report(self, **progress: int) -> None:
+        """Raises SystemExit when Tune stops the trial."""
+        stage = self._stage
+        result = {"metric": stage.monitor, "higher_is_better": stage.higher_is_better, **progress}
+        ray.tune.report({"score": self.scores[-1], "scores": list(self.scores), **result})

@@ -1,0 +1,61 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from jobs.ray_session import ray_session
+from jobs.train import train
+from jobs.tune.job import tune
+from pipeline.config.load import load_settings
+from pipeline.config.settings import RaySettings
+from pipeline.errors import UserError
+from pipeline.runs import Run
+from pipeline.tracking.journal import read_journal
+from tests.support import small_config
+
+RATE = "train.tables.embedding.lr"
+# The config's own rate learns; with the next the weights hardly move, and the last diverges.
+SPACE = f"{RATE}: [0.2, 1.0e-9, 1.0e+30]"
+OVERRIDES = ["name=search", "model.name=fm", f"{RATE}=0.2", "train.epochs=4", "seed=1"]
+
+
+@pytest.fixture(scope="module")
+def search(tmp_path_factory):
+    """Two trials, continued to six."""
+    workdir = tmp_path_factory.mktemp("tune")
+    (workdir / "space.yaml").write_text(SPACE)
+
+    def run(trials, *overrides):
+        overrides = [*OVERRIDES, *overrides]
+        return tune(small_config(workdir), overrides, trials, str(workdir / "space.yaml"))
+
+    with ray_session(RaySettings(), cpus=1):
+        return workdir, run, run(2), run(6)
+
+
+def test_weak_trials_stop_early_and_failures_are_recorded(search):
+    workdir, _, _, result = search
+    outcomes = {(trial["values"][RATE], trial["status"]) for trial in result["trials"]}
+    assert outcomes == {(0.2, "finished"), (1e-9, "stopped early"), (1e30, "failed")}
+    endings = {"finished": "finished", "stopped early": "stopped", "failed": "failed"}
+    for trial in result["trials"]:
+        records, _ = read_journal(Run.find(trial["run"], str(workdir)).folder)
+        assert records[-1]["status"] == endings[trial["status"]]
+        assert not any(record.get("split") == "test" for record in records)
+        assert trial["error"] is None or "Traceback" not in trial["error"]
+
+
+def test_a_search_continues_from_its_trials(search):
+    workdir, run, first, second = search
+    assert len(second["trials"]) == 6 and all(t in second["trials"] for t in first["trials"])
+    assert run(6) == second and len(list((workdir / "runs").glob("search-trial*"))) == 6
+    with pytest.raises(UserError, match="has other settings"):
+        run(7, "train.batch_size=64")
+
+
+def test_the_config_comes_first_and_the_best_trains_as_it_stands(search):
+    *_, result = search
+    stored = json.loads(Path(result["folder"], "search.json").read_text())
+    assert stored["trials"][0]["values"] == result["best"]["values"] == {RATE: 0.2}
+    trained = train(load_settings(result["config"]))
+    assert trained["valid"]["auc"] == pytest.approx(result["best"]["score"], abs=1e-4)
