@@ -57,7 +57,7 @@ def _chunk(numbers: np.ndarray, seed: int, kaggle: bool, unique_column: bool) ->
     if unique_column:
         values[UNIQUE_COLUMN] = _scramble(numbers, len(sizes) + seed)
     noise = random.standard_normal((len(_LOG_COUNTS), rows), dtype=np.float32)
-    counts = np.exp(1.2 * noise + np.float32(_LOG_COUNTS)[:, None]).astype(np.int32)
+    counts = np.exp(1.2 * noise + np.array(_LOG_COUNTS, np.float32)[:, None]).astype(np.int32)
 
     logits = -0.8 + 0.5 * noise[1] - 0.5 * noise[7]
     logits += sum(size * _trait(values[column], 0) for column, size in _EFFECTS.items())

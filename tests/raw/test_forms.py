@@ -162,3 +162,9 @@ def test_avazu_gives_the_hour_and_weekday(tmp_path):
         frame = read(path, schema, need_label=need_label)
         assert frame.select("hour_of_day", "weekday").rows() == [("0", "2"), ("23", "7")]
         assert "id" not in frame.columns
+
+
+def test_a_header_with_a_wrong_name_is_not_scored_as_a_row(tmp_path):
+    schema = schema_of({"user": "user", "item": "item"})
+    with pytest.raises(UserError, match="no column item"):
+        read(write(tmp_path, "user,product\nann,hat\n"), schema, need_label=False)

@@ -36,7 +36,7 @@ def guess_label(name: str, cells: pl.Series, decimal: str | None) -> Guess:
     numbers = _numbers(text, decimal)
     clicks = to_labels(text, Column(role="label"), decimal)
     if not clicks.any_unreadable and not {"0", "-1", "1"} <= {*counts["value"]}:
-        return Guess({"role": "label"}, f"{clicks.values.mean() or 0:.1%} positive")
+        return Guess({"role": "label"}, f"{clicks.values.sum() / max(len(text), 1):.1%} positive")
     if len(counts) == 2 and numbers is None:
         return Guess({"role": "label", "positive": counts["value"][0]}, "the rarer value: check it")
     if numbers is None or (len(counts) > _FEW and _is_row_id(name, text, numbers)):
@@ -98,7 +98,7 @@ def _numbers(text: pl.Series, decimal: str | None) -> pl.Series | None:
 
 
 def _are_whole(numbers: pl.Series) -> bool:
-    return (numbers == numbers.floor()).all()
+    return numbers.equals(numbers.floor())
 
 
 def _are_few(numbers: pl.Series) -> bool:

@@ -40,18 +40,15 @@ def to_bags(cells: pl.Series, column: Column) -> Converted:
 
 def _split(text: pl.Series, separator: str) -> pl.Series:
     """Also `['a', 'b']`, which is how pandas and JSON write a list."""
+    if not text.str.starts_with("[").any():
+        return text.str.split(separator)
     cell = pl.first()
     listed = cell.str.starts_with("[") & cell.str.ends_with("]") & ~cell.str.contains(r"\].*\[")
     inner = cell.str.strip_prefix("[").str.strip_suffix("]")
     quoted = inner.str.extract_all(r"""'[^']*'|"[^"]*"|[^,\s]+""")
     items = quoted.list.eval(pl.element().str.replace(r"""(?s)^['"](.*)['"]$""", "$1"))
-    if not text.str.starts_with("[").any():
-        return text.str.split(separator)
-    return (
-        text.to_frame()
-        .select(pl.when(listed).then(items).otherwise(cell.str.split(separator)))
-        .to_series()
-    )
+    either = pl.when(listed).then(items).otherwise(cell.str.split(separator))
+    return text.to_frame().select(either).to_series()
 
 
 def _regroup(items: pl.Series, kept: pl.Series, rows: np.ndarray, lists: pl.Series) -> pl.Series:

@@ -54,7 +54,8 @@ def find_form(file: Location, wanted: Wanted) -> Form | None:
         head = _head(text, wanted)
         if not head.rows:
             return None
-        form = _libfm_form(head, wanted) if head.is_libfm else _delimited_form(head, wanted)
+        is_libfm = head.is_libfm and _named_row(head, wanted) is None
+        form = _libfm_form(head, wanted) if is_libfm else _delimited_form(head, wanted)
     return replace(
         form, container=container, constants=constants, start=mark + form.start, cr_only=cr_only
     )
@@ -99,28 +100,24 @@ def _head(text: bytes, wanted: Wanted) -> Head:
 
 
 def _named_row(head: Head, wanted: Wanted) -> int | None:
-    """A row that names columns of the schema. A value may equal a name by chance."""
+    """The row that names most of the schema's columns. A lone value may equal a name by chance."""
     number = head.header_row(lambda cells: len(wanted.by_name(cells)))
     if number is None:
         return None
-    cells = head.rows[number]
-    named = wanted.by_name(cells)
-    return (
-        number
-        if len(wanted.lacking(named)) < len(named) or head.looks_like_header(number)
-        else None
-    )
+    named = wanted.by_name(head.rows[number])
+    return number if len(wanted.lacking(named)) < len(named) else None
 
 
 def _delimited_form(head: Head, wanted: Wanted) -> Form:
     schema, named = wanted.schema, _named_row(head, wanted)
     number = head.first_row() if named is None else named
-    has_header = named is not None or head.looks_like_header(number)
     in_doubt = named is None and not any(map(is_number, head.rows[number]))
+    partly_named = in_doubt and bool(wanted.by_name(head.rows[number]))
+    has_header = named is not None or partly_named or head.looks_like_header(number)
     if schema.header is not None and (wanted.need_label or in_doubt):
         has_header = schema.header
     names = head.rows[number] if has_header else []
-    if "\N{REPLACEMENT CHARACTER}" in "".join(names):
+    if "\N{REPLACEMENT CHARACTER}" in "".join(head.rows[number]):
         raise UserError(f"{undecodable(schema.encoding)}.")
     rows = [cells for later, cells in head.rows.items() if later >= number + has_header]
     if has_header:

@@ -78,6 +78,7 @@ def _parse(cells: pl.Series, decimal: str | None) -> tuple[pl.Series, pl.Series 
         .cast(pl.Float64, strict=False)
         for name, mark in _MARKS.items()
     )
+    number: pl.Expr
     if decimal is None:  # `1.234` is a fraction, but `1,234` could be either
         unclear = text.str.contains(UNCLEAR["comma"])
         number = pl.when(~unclear).then(pl.coalesce(point, comma))

@@ -125,9 +125,9 @@ def _convert(
 def _place(piece: Piece, block: Block, sifted: Sifted, skipping: bool) -> Iterator[Rejected]:
     """Counting the lines before every piece of a huge file would take quadratic time."""
     if block.line is None and skipping and block.offset > _COUNTED_BYTES:
-        unit, steps, first = "byte", map(len, sifted.rows), block.offset
+        unit, steps, first = "byte", [len(row) for row in sifted.rows], block.offset
     else:
-        unit, steps = "line", (row.count(b"\n") for row in sifted.rows)
+        unit, steps = "line", [row.count(b"\n") for row in sifted.rows]
         first = block.line or line_number(piece, block.offset)
     starts = [*accumulate((step + 1 for step in steps), initial=first)]
     for row, cause in sorted(sifted.faults.items()):

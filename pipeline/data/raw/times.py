@@ -2,11 +2,12 @@
 
 import polars as pl
 
-from pipeline.data.raw.numbers import MISSING, to_numbers
+from pipeline.data.raw.numbers import MISSING
 from pipeline.data.raw.values import Converted, as_text
 
 DAY_FIRST, MONTH_FIRST = "%d/%m/%Y", "%m/%d/%Y"
 CLOCKS = (" %H:%M:%S%.f", "", " %H:%M", " %H:%M:%S%.f%#z", " %H:%M%#z", " %I:%M:%S %p", " %I:%M %p")
+_ISO = r"^(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:[\d.]+)Z?$"
 # Each group's spellings must agree: 03/04/2026 has two readings, and 30/04/2026 has one.
 _DATES = {
     r"^\d{4}-": ["%Y-%m-%d"],
@@ -29,11 +30,13 @@ def to_times(cells: pl.Series, time_format: str | None) -> Converted:
     if cells.dtype.is_numeric() and time_format is None:
         return Converted(cells.cast(pl.Float64).fill_nan(None), cells.is_infinite(), "a time")
     text = as_text(cells)
-    if time_format is None:
-        times = text.cast(pl.Float64, strict=False).fill_nan(None)
-        expected = "a time with one clear reading. Set its time_format, such as '%d/%m/%Y %H:%M'"
-    else:
+    expected = "a time with one clear reading. Set its time_format, such as '%d/%m/%Y %H:%M'"
+    if time_format:
         times, expected = parse_times(text, time_format), f"a time in the format {time_format}"
+    elif text.str.contains(_ISO).all():  # the commonest spelling needs no search
+        times = parse_times(text.str.replace(_ISO, "$1 $2"), "%Y-%m-%d %H:%M:%S%.f")
+    else:
+        times = text.cast(pl.Float64, strict=False).fill_nan(None)
     if times.null_count() == text.null_count():
         return Converted(times, times.is_infinite(), expected)
     spelled = text.filter(times.is_null()).drop_nulls().unique()
@@ -47,13 +50,13 @@ def to_part(cells: pl.Series, time_format: str | None, part: str) -> Converted:
     """The hour, weekday, day or month, as text."""
     times, unreadable, expected = to_times(cells, time_format)
     if time_format is None and not cells.dtype.is_temporal():
-        # Seconds since 1973, or their thousandths, millionths or billionths.
-        unclear = as_text(cells).cast(pl.Float64, strict=False) < 1e8
-        if unclear.any():
-            unreadable = unclear.fill_null(False) | unreadable
+        if (times < 1e8).any():  # Unix times before 1973 are more likely to be 20260501
+            unclear = (as_text(cells).cast(pl.Float64, strict=False) < 1e8).fill_null(False)
+            unreadable = unclear if unreadable is None else unclear | unreadable
             expected = "a date or a Unix time. Set its time_format, such as '%Y%m%d'"
-        for _ in range(3):
-            times = times.zip_with(times < 1e11, times / 1000)
+        for _ in ("milli", "micro", "nano"):
+            if (finer := times >= 1e11).any():
+                times = (times / 1000).zip_with(finer, times)
     moments = (times * 1000).cast(pl.Int64, strict=False).cast(pl.Datetime("ms"))
     return Converted(getattr(moments.dt, part)().cast(pl.String), unreadable, expected)
 
@@ -65,13 +68,13 @@ def parse_times(text: pl.Series, time_format: str) -> pl.Series:
     try:
         return _seconds(text.str.to_datetime(time_format, time_unit="us", strict=False))
     except pl.exceptions.PolarsError:
-        return pl.repeat(None, len(text), dtype=pl.Float64, eager=True)
+        return _unknown(text)
 
 
 def _usual(text: pl.Series) -> pl.Series:
     text = text.str.replace(r"(\d)T(\d)", "$1 $2").str.replace(r" ?(Z|UTC|GMT)$", "")
     text = text.str.replace(r"^\pL{3,9}, ", "").str.replace_all(r",?\s+", " ")
-    times = to_numbers(text, None).values
+    times = _unknown(text)
     for shape, spellings in _DATES.items():
         if (fits := text.str.contains(shape)).any():
             first, *others = (_with_any_clock(text.filter(fits), date) for date in spellings)
@@ -89,6 +92,10 @@ def _with_any_clock(text: pl.Series, date: str) -> pl.Series:
         if times.has_nulls():
             times = times.fill_null(parse_times(text, date + clock))
     return times
+
+
+def _unknown(text: pl.Series) -> pl.Series:
+    return pl.repeat(None, len(text), dtype=pl.Float64, eager=True)
 
 
 def _seconds(moments: pl.Series) -> pl.Series:
