@@ -7,7 +7,7 @@ import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -37,7 +37,8 @@ def map_on_threads(function: Callable[[Item], Result], items: Iterable[Item]) ->
     threads = min(os.cpu_count() or 1, MOST_THREADS)
     pool = ThreadPoolExecutor(threads)
     try:
-        for future in _ahead(map(partial(pool.submit, function), items), TASKS_A_CPU * threads):
+        started = (pool.submit(function, item) for item in items)
+        for future in _ahead(started, TASKS_A_CPU * threads):
             yield future.result()
     finally:
         pool.shutdown(cancel_futures=True)

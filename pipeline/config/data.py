@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
-from pipeline.config.base import PathOrUri
+from pipeline.config.base import PathOrUri, RunName
 from pipeline.config.schema import Column, Schema
 from pipeline.errors import suggestion
 
@@ -36,7 +36,7 @@ class DataSettings(Schema):
     """Most ids a feature, the missing and unseen ones included. The most frequent values stay."""
     negative_rate: float = Field(1.0, gt=0, le=1)
     """Share of the training split's negatives to keep. Scores are recalibrated for it."""
-    vocabulary_from: str | None = None
+    vocabulary_from: RunName | None = None
     """An earlier data set, run or export, whose ids and scalers are kept."""
     extend_vocabulary: bool = True
     """With `vocabulary_from`: give new values new ids. If false, they are unseen."""

@@ -1,5 +1,6 @@
 """From canonical rows to a model's inputs: the one encoder of training and of scoring."""
 
+import threading
 from collections.abc import Callable
 from functools import partial
 
@@ -7,13 +8,23 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from pipeline.data.manifest import MISSING_ID, Encoding
 from pipeline.data.numbers import bucket, bucket_names, scale
 from pipeline.data.raw.side import with_stored_side_files
-from pipeline.data.values import FIRST_ID, ValueTable, from_numpy, stable_hash, to_arrow
+from pipeline.data.values import (
+    FIRST_ID,
+    ValueTable,
+    coded,
+    from_numpy,
+    offsets_of,
+    stable_hash,
+    to_arrow,
+)
 from pipeline.storage import Location
+
+_MANY_ROWS = 4096  # from here on, it pays to bucket and scale each distinct number only once
+_LOADING = threading.Lock()
 
 
 class Encoder:
@@ -33,7 +44,9 @@ class Encoder:
 
     def encode(self, frame: pl.DataFrame) -> pa.Table:
         """The columns of a shard. Label, weight and group are there if the frame has them."""
-        return self.encode_columns({column.name: to_arrow(column) for column in frame})
+        numbers = self.encoding.dense if len(frame) >= _MANY_ROWS else []
+        columns = {c.name: coded(c) if c.name in numbers else to_arrow(c) for c in frame}
+        return self.encode_columns(columns)
 
     def encode_columns(self, columns: dict[str, pa.Array]) -> pa.Table:
         """Likewise from Arrow. Of a dictionary array, only the distinct values are encoded."""
@@ -65,8 +78,9 @@ class Encoder:
             ids = (FIRST_ID + stable_hash(values) % (vocabulary.size - FIRST_ID)).astype(np.int32)
             ids[values.is_null().to_numpy()] = MISSING_ID
             return ids
-        if name not in self._tables:
-            self._tables[name] = ValueTable(self.vocabulary(field)["value"])
+        with _LOADING:
+            if name not in self._tables:
+                self._tables[name] = ValueTable(self.vocabulary(field)["value"])
         return self._tables[name].find(values)
 
     def values(self, field: str) -> pa.Array:
@@ -79,8 +93,7 @@ class Encoder:
         if vocabulary.file is None:
             nothing = pl.DataFrame(schema={"value": pl.String, "count": pl.Int64})
             return nothing.clear(vocabulary.size)
-        with (self.folder / vocabulary.file).open_read() as stream:
-            return pl.DataFrame(pq.ParquetFile(stream).read())
+        return pl.read_parquet((self.folder / vocabulary.file).read_bytes())
 
     def _scale(self, name: str, numbers: pl.Series) -> np.ndarray:
         return scale(self.encoding.scalers[name], as_floats(numbers))
@@ -93,10 +106,8 @@ def as_floats(numbers: pl.Series) -> np.ndarray:
 def _map_values(function: Callable[[pl.Series], np.ndarray], column: pa.Array) -> pa.Array:
     """Apply a function of single values. Lists keep their shape, and a null one becomes empty."""
     if pa.types.is_large_list(column.type):
-        offsets = np.zeros(len(column) + 1, np.int32)
-        offsets[1:] = pl.Series(column.value_lengths()).fill_null(0).to_numpy().cumsum()
         values = _map_values(function, column.flatten())
-        return pa.ListArray.from_arrays(from_numpy(offsets), values)
+        return pa.ListArray.from_arrays(offsets_of(column).cast(pa.int32()), values)
     if pa.types.is_dictionary(column.type):
         return pc.take(_map_values(function, column.dictionary), column.indices, boundscheck=False)
     return from_numpy(function(pl.Series(column)))

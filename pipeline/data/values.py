@@ -49,6 +49,22 @@ class ValueTable:
         return ids, _probe(self._slots, *known, *cells, np.uint64(HASH_MASK), add, ids)
 
 
+def coded(column: pl.Series) -> pa.Array:
+    """Texts or numbers, or lists of them, as small codes into their distinct values."""
+    if column.dtype == pl.List:
+        lists = to_arrow(column)
+        return pa.LargeListArray.from_arrays(offsets_of(lists), coded(pl.Series(lists.flatten())))
+    table = ValueTable(column if column.dtype == pl.String else column.cast(pl.Float64))
+    codes = from_numpy(table.column_ids.astype(np.min_scalar_type(table.size)))
+    return pa.DictionaryArray.from_arrays(codes, table.values(), safe=False)
+
+
+def offsets_of(lists: pa.LargeListArray) -> pa.Array:
+    """Of each list in `lists.flatten()`."""
+    lengths = pl.Series(lists.value_lengths()).fill_null(0).to_numpy()
+    return from_numpy(np.append(0, lengths.cumsum()))
+
+
 def stable_hash(texts: pl.Series) -> np.ndarray:
     """64-bit FNV-1a of each text's UTF-8 bytes; a null counts as empty."""
     words, heap, starts, _ = _Cells.of(to_arrow(texts.fill_null("")))

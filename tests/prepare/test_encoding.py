@@ -200,6 +200,8 @@ def test_scoring_encodes_rows_as_preparation_did(tmp_path):
     for start, stop in [(0, 3), (1, 2), (2, 3), (0, 0)]:
         expected = {name: column[start:stop] for name, column in shards.items()}
         assert encoder.encode(frame[start:stop]).to_pydict() == expected
+    many = encoder.encode(pl.concat([frame] * 2000)).to_pydict()
+    assert many == {name: column * 2000 for name, column in shards.items()}
     assert encoder.values("tags").to_pylist() == [None, None, "v", "u"]
     new = pl.DataFrame({"a": ["new"], "h": ["new"], "tags": ["new:3"], "x": [1e6]})
     encoded = encoder.encode(canonical_frame(new, encoder.schema, need_label=False)).to_pydict()

@@ -46,7 +46,7 @@ def count_values(
 ) -> Counted:
     log = [chunk for chunk in chunks if chunk.source == "train"]
     carried = earlier.count_sources() if earlier else {}
-    total = sum(chunk.value_bytes for chunk in log) + sum(carried.values())
+    total = sum(map(_load, log)) + sum(carried.values())
     partitions = min(total // TASK_BYTES + 1, MOST_PARTITIONS)
     runs = list(_runs(log, total / partitions))
     counter = _Counter(splitter, steps.scratch, partitions)
@@ -61,11 +61,16 @@ def count_values(
     return Counted(files, [counter.sample_file(index) for index in range(len(runs))])
 
 
+def _load(chunk: Chunk) -> int:
+    """Rows count too, so that a long log of few values is still shared out."""
+    return chunk.value_bytes + 4 * chunk.rows
+
+
 def _runs(chunks: list[Chunk], most_bytes: float) -> Iterator[list[Chunk]]:
     run, size = [], 0
     for chunk in chunks:
         run.append(chunk)
-        size += chunk.value_bytes
+        size += _load(chunk)
         if size >= most_bytes:
             yield run
             run, size = [], 0

@@ -32,7 +32,7 @@ def describe_dataset(dataset: Dataset) -> tuple[dict[str, Any], str]:
     mean_name = "mean_rating" if is_rating else "positive_rate"
     means = {split: tally.label_sum / rows[split] for split, tally in tallies.items()}
     sizes = {field.name: field.size for field in encoding.fields}
-    features = {
+    features: dict[str, Any] = {
         name: {"role": column.role, "size": sizes.get(name), **_rates(name, tallies)}
         for name, column in raw.columns.items()
         if name in sizes or name in encoding.dense

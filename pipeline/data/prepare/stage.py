@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -15,7 +14,7 @@ from pipeline.data.manifest import Split
 from pipeline.data.prepare.scratch import Steps, write_batches
 from pipeline.data.raw.pieces import Piece
 from pipeline.data.raw.reader import Rejected, read_piece
-from pipeline.data.values import ValueTable, from_numpy, to_arrow
+from pipeline.data.values import coded, to_arrow
 from pipeline.storage import Location
 
 LOG_CHUNK_ROWS = 1 << 18
@@ -81,9 +80,9 @@ class _Stager:
 
     def _write(self, frame: pl.DataFrame, file: Location) -> int:
         data = self.data
-        coded = {*data.fields, *data.named("dense", "group")}
+        repeating = {*data.fields, *data.named("dense", "group")}
         columns = {
-            column.name: _coded(column) if column.name in coded else to_arrow(column)
+            column.name: coded(column) if column.name in repeating else to_arrow(column)
             for column in frame
             if column.name not in data.named("title")
         }
@@ -95,16 +94,6 @@ class _Stager:
 def flat(column: pa.Array) -> pa.Array:
     """The values of a column that may hold lists."""
     return column.flatten() if pa.types.is_large_list(column.type) else column
-
-
-def _coded(column: pl.Series) -> pa.Array:
-    if column.dtype == pl.List:
-        offsets = np.append(0, column.list.len().fill_null(0).to_numpy().cumsum(dtype=np.int64))
-        values = _coded(pl.Series(to_arrow(column).flatten()))
-        return pa.LargeListArray.from_arrays(from_numpy(offsets), values)
-    table = ValueTable(column if column.dtype == pl.String else column.cast(pl.Float64))
-    codes = from_numpy(table.column_ids.astype(np.min_scalar_type(table.size)))
-    return pa.DictionaryArray.from_arrays(codes, table.values(), safe=False)
 
 
 def _canonical_frames(file: Location) -> Iterator[pl.DataFrame]:
