@@ -107,8 +107,8 @@ def _are_few(numbers: pl.Series) -> bool:
 
 
 def _is_code(name: str, numbers: pl.Series) -> bool:
-    is_long = (numbers.abs() >= 1e9).mean() > 0.5  # type: ignore[operator]
-    return _are_whole(numbers) and (is_long or bool(_CODE.fullmatch(_last_word(name))))
+    is_long = (numbers.abs() >= 1e9).sum() > len(numbers) / 2
+    return _are_whole(numbers) and bool(is_long or _CODE.fullmatch(_last_word(name)))
 
 
 def _is_row_id(name: str, text: pl.Series, numbers: pl.Series | None) -> bool:
