@@ -31,7 +31,11 @@ def command(
 
     if (value or id_) and not feature:
         raise UserError("Say which vocabulary to look in, with --feature NAME.")
-    found = find_dataset(target, workdir) or Run.find(target, workdir)
+    found: Dataset | Run | None = find_dataset(target, workdir)
+    try:
+        found = found or Run.find(target, workdir)
+    except UserError as error:
+        raise UserError(f"{target} is not a prepared data set. {error}") from error
     if feature:
         report(*look_up(found.folder / "encoding", feature, value or [], id_ or []), as_json)
     elif isinstance(found, Dataset):

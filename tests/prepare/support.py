@@ -1,4 +1,6 @@
+import contextlib
 import csv
+from unittest.mock import patch
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -6,8 +8,20 @@ import pyarrow.parquet as pq
 from jobs.prepare import prepare
 from pipeline.config.load import load_settings
 from pipeline.data.manifest import SPLITS
+from pipeline.data.prepare import counts, inputs, stage
 
 SIMPLE = {"y": "label", "a": "categorical"}
+
+
+@contextlib.contextmanager
+def small_tasks(piece_bytes, task_bytes=1 << 20):
+    """Cuts a tiny log as a huge one would be cut."""
+    with (
+        patch.object(inputs, "PIECE_BYTES", piece_bytes),
+        patch.object(stage, "LOT_BYTES", piece_bytes // 2),
+        patch.object(counts, "TASK_BYTES", task_bytes),
+    ):
+        yield
 
 
 def write_csv(path, rows):

@@ -2,7 +2,6 @@ import shutil
 
 import pytest
 
-from pipeline.data.prepare import counts, inputs
 from pipeline.errors import UserError
 from pipeline.runs import RunRecord
 from pipeline.storage import Location
@@ -13,6 +12,7 @@ from tests.prepare.support import (
     read_split,
     read_vocabulary,
     settings_for,
+    small_tasks,
 )
 
 COLUMNS = {
@@ -30,13 +30,12 @@ def day(tmp_path, letters, after=None, columns=COLUMNS, **data):
 
 
 @pytest.mark.parametrize("task_bytes", [60, 1 << 20])
-def test_extending_keeps_ids_and_scalers_and_carries_counts(tmp_path, monkeypatch, task_bytes):
-    monkeypatch.setattr(counts, "TASK_BYTES", task_bytes)
-    monkeypatch.setattr(inputs, "PIECE_BYTES", 30)
-    first = day(tmp_path, "aaabbcz")
-    (tmp_path / "aaabbcz.csv").unlink()
-    second = day(tmp_path, "bbbbdddce", first)
-    third = day(tmp_path, "ze", second)
+def test_extending_keeps_ids_and_scalers_and_carries_counts(tmp_path, task_bytes):
+    with small_tasks(30, task_bytes):
+        first = day(tmp_path, "aaabbcz")
+        (tmp_path / "aaabbcz.csv").unlink()
+        second = day(tmp_path, "bbbbdddce", first)
+        third = day(tmp_path, "ze", second)
     assert read_vocabulary(second, "a") == [("a", 3), ("b", 6), ("d", 3), ("c", 2)]
     assert read_split(second, "train")["ids/a"] == [3, 3, 3, 3, 4, 4, 4, 5, 1]
     assert read_vocabulary(third, "a")[4:] == [("e", 2), ("z", 2)]

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from pipeline.data import values
 from pipeline.data.encoder import Encoder
-from pipeline.data.prepare import counts, inputs, splits
+from pipeline.data.prepare import inputs, splits
 from pipeline.data.prepare.build import build_dataset
 from pipeline.data.raw.canonical import canonical_frame
 from pipeline.errors import UserError
@@ -30,6 +30,7 @@ from tests.prepare.support import (
     read_split,
     read_vocabulary,
     settings_for,
+    small_tasks,
     write_csv,
 )
 
@@ -86,8 +87,7 @@ def test_ids_and_counts_equal_a_naive_implementation(
     limits = {"min_count": min_count, "max_size": max_size}
     data = settings_for(folder, COLUMNS, path=str(folder / "log"), **limits).data
     with (
-        patch.object(inputs, "PIECE_BYTES", piece_bytes),
-        patch.object(counts, "TASK_BYTES", task_bytes),
+        small_tasks(piece_bytes, task_bytes),
         patch.object(values, "HASH_MASK", hash_mask),
         ThreadPoolExecutor(workers) as pool,
     ):
@@ -157,8 +157,8 @@ def test_a_sampled_scaler_does_not_depend_on_the_pieces(tmp_path, monkeypatch):
     monkeypatch.setattr(splits, "SAMPLE_ROWS", 300)
     rows = [{"y": n % 2, "x": n * 0.37} for n in range(2000)]
     whole = prepare_rows(tmp_path / "whole", rows, {"y": "label", "x": "dense"})
-    monkeypatch.setattr(inputs, "PIECE_BYTES", 3000)
-    cut = prepare_rows(tmp_path / "cut", rows, {"y": "label", "x": "dense"})
+    with small_tasks(3000):
+        cut = prepare_rows(tmp_path / "cut", rows, {"y": "label", "x": "dense"})
     assert len(cut.files("train")) > 3
     assert contents(cut) == contents(whole)
     assert whole.encoding.scalers["x"].mean == pytest.approx(800 * 0.37, rel=0.1)

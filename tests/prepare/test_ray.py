@@ -10,10 +10,10 @@ from jobs.prepare import prepare
 from jobs.ray_session import ray_session
 from jobs.tasks import map_on_threads
 from pipeline.config.settings import RaySettings
-from pipeline.data.prepare import counts, digest, inputs
+from pipeline.data.prepare import digest
 from pipeline.errors import UserError
 from pipeline.storage import Location
-from tests.prepare.support import contents, numbered_rows, settings_for, write_csv
+from tests.prepare.support import contents, numbered_rows, settings_for, small_tasks, write_csv
 
 COLUMNS = {"y": "label", "a": "categorical", "n": {"role": "dense", "bucket": True}}
 ON_RAY = {"ray": RaySettings(address="local")}
@@ -42,14 +42,12 @@ def test_ray_on_s3_gives_what_one_process_gives_on_disk(tmp_path, bucket, monkey
         local = Path(write_csv(tmp_path / "log" / name, part))
         (bucket / "log" / name).write_bytes(local.read_bytes())
     expected = prepare(settings_for(tmp_path, COLUMNS, path=str(tmp_path / "log"))).dataset
-    monkeypatch.setattr(inputs, "PIECE_BYTES", 700)
-    monkeypatch.setattr(counts, "TASK_BYTES", 2000)
     monkeypatch.setattr(digest, "HASHED_BYTES", 0)
     settings = settings_for(bucket / "work", COLUMNS, path=f"{bucket}/log").model_copy(
         update=ON_RAY
     )
 
-    with ray_session(settings.ray, cpus=2):
+    with ray_session(settings.ray, cpus=2), small_tasks(700, 2000):
         dataset = prepare(settings).dataset
         assert contents(dataset) == contents(expected)
         assert dataset.encoding == expected.encoding

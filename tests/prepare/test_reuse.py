@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from jobs.prepare import prepare
-from pipeline.data.prepare import counts, digest, inputs, stage
+from pipeline.data.prepare import digest, inputs, stage
 from pipeline.data.prepare.build import build_dataset
 from pipeline.errors import UserError
 from pipeline.events import Working
@@ -23,17 +23,17 @@ from tests.prepare.support import (
     numbered_rows,
     read_split,
     settings_for,
+    small_tasks,
     stored_files,
     write_csv,
 )
 
 
 @pytest.fixture
-def settings(tmp_path, monkeypatch):
-    monkeypatch.setattr(inputs, "PIECE_BYTES", 300)
-    monkeypatch.setattr(counts, "TASK_BYTES", 300)
+def settings(tmp_path):
     log = write_csv(tmp_path / "log.csv", numbered_rows(120))
-    return settings_for(tmp_path / "work", NUMBERED | {"n": "dense"}, path=log)
+    with small_tasks(300, 400):
+        yield settings_for(tmp_path / "work", NUMBERED | {"n": "dense"}, path=log)
 
 
 @pytest.fixture
@@ -137,17 +137,19 @@ KILLED = """
 import os, signal, sys
 from jobs.prepare import prepare
 from pipeline.config.settings import Settings
-from pipeline.data.prepare import counts, inputs
+from tests.prepare.support import small_tasks
 
-inputs.PIECE_BYTES = counts.TASK_BYTES = 300
 replace = os.replace
 os.replace = lambda a, b: os.kill(os.getpid(), signal.SIGKILL) if "/valid/" in b else replace(a, b)
-prepare(Settings.model_validate_json(sys.argv[1]))
+with small_tasks(300, 400):
+    prepare(Settings.model_validate_json(sys.argv[1]))
 """
 
 
 def test_a_killed_preparation_continues_without_reading_again(settings, unbroken, monkeypatch):
-    killed = subprocess.run([sys.executable, "-c", KILLED, settings.model_dump_json()])
+    killed = subprocess.run(
+        [sys.executable, "-c", KILLED, settings.model_dump_json()], cwd=Path(__file__).parents[2]
+    )
     assert killed.returncode == -signal.SIGKILL
     assert list(Path(settings.workdir).glob("datasets/*/valid/.*.tmp"))
     monkeypatch.delattr(stage, "read_piece")

@@ -2,7 +2,6 @@ import pytest
 
 from jobs.prepare import prepare
 from pipeline.data.manifest import SPLITS
-from pipeline.data.prepare import inputs
 from pipeline.errors import UserError
 from tests.prepare import oracles
 from tests.prepare.support import (
@@ -14,6 +13,7 @@ from tests.prepare.support import (
     read_split,
     read_vocabulary,
     settings_for,
+    small_tasks,
     write_csv,
 )
 
@@ -40,7 +40,9 @@ def test_held_out_files_in_the_logs_folder_are_not_trained_on(tmp_path):
     write_csv(tmp_path / "log" / "day_10.csv", rows[5:10])
     test = write_csv(tmp_path / "log" / "day_11.csv", rows[10:])
     settings = settings_for(tmp_path, NUMBERED, path=str(tmp_path / "log"), test=test)
-    assert numbers(prepare(settings).dataset) == [[*range(1, 10)], [10], [11, 12]]
+    dataset = prepare(settings).dataset
+    assert numbers(dataset) == [[*range(1, 10)], [10], [11, 12]]
+    assert len(dataset.files("train")) == 1  # small files share a shard
 
 
 def test_a_random_split_has_exact_shares_and_follows_its_seed(tmp_path):
@@ -88,14 +90,15 @@ def test_only_training_negatives_are_dropped_and_dropped_rows_are_not_counted(tm
 
 
 @pytest.mark.parametrize("split", ["random", "time"])
-def test_chance_and_time_do_not_depend_on_the_layout(tmp_path, monkeypatch, split):
+def test_chance_and_time_do_not_depend_on_the_layout(tmp_path, split):
     rows = [row | {"t": row["n"] * 37 % 101} for row in numbered_rows(300)]
     data = {"split": split, "negative_rate": 0.5}
     whole = prepare_rows(tmp_path / "whole", rows, TIMED, **data)
-    monkeypatch.setattr(inputs, "PIECE_BYTES", 500)
     write_csv(tmp_path / "log" / "1.csv", rows[:77])
     write_csv(tmp_path / "log" / "2.csv", rows[77:])
-    cut = prepare(settings_for(tmp_path, TIMED, path=str(tmp_path / "log"), **data)).dataset
+    with small_tasks(500):
+        cut = prepare(settings_for(tmp_path, TIMED, path=str(tmp_path / "log"), **data)).dataset
+    assert len(cut.files("train")) > 3
     assert contents(cut) == contents(whole)
     train = numbers(cut)[0]
     assert read_vocabulary(cut, "a") == oracles.vocabulary(rows[n - 1]["a"] for n in train)

@@ -30,7 +30,9 @@ def digest_of(inputs: Inputs) -> str:
 def _effective(data: DataSettings) -> dict[str, Any]:
     """Settings at their defaults are left out, so that a release may add more."""
     unused = {"path", "valid", "test", "test_negatives", "vocabulary_from", "min_count", "max_size"}
-    unused |= {f"{split}_fraction" for split in ("valid", "test") if getattr(data, split)}
+    for split in ("valid", "test"):
+        if getattr(data, split) or data.split == "leave_one_out":
+            unused.add(f"{split}_fraction")
     splits_log = (data.valid_fraction and not data.valid) or (data.test_fraction and not data.test)
     if not splits_log and data.split != "leave_one_out":
         unused.add("split")

@@ -17,6 +17,8 @@ from pipeline.data.raw.reader import Rejected, read_piece
 from pipeline.data.values import coded, to_arrow
 from pipeline.storage import Location
 
+LOT_BYTES = 8 << 20
+CHUNK_CELLS = 2 << 20  # at which small frames are no longer joined
 LOG_CHUNK_ROWS = 1 << 18
 Source = Piece | Location  # the latter a Parquet file of canonical columns
 
@@ -36,28 +38,45 @@ def stage(
     steps: Steps, data: DataSettings, sources: Mapping[Split, Sequence[Source]], rejected: Location
 ) -> tuple[list[Chunk], int]:
     """The chunks in input order, and the number of rows that were rejected."""
-    splits = [split for split, parts in sources.items() for _ in parts]
-    parts = [part for of_split in sources.values() for part in of_split]
-    sizes = [part.info().size if isinstance(part, Location) else part.size for part in parts]
+    lots = [(split, lot) for split, parts in sources.items() for lot in _lots(parts)]
+    sizes = [sum(map(_size, lot)) for _, lot in lots]
     task = _Stager(data, steps.scratch / "chunks", rejected)
-    results = steps.run("Reading", task, parts, sizes, "bytes")
+    results = steps.run("Reading", task, [lot for _, lot in lots], sizes, "bytes")
     chunks, next_row = [], dict.fromkeys(sources, 0)
-    for split, result in zip(splits, results, strict=True):
+    for (split, _), result in zip(lots, results, strict=True):
         for name, rows, value_bytes in result["chunks"]:
             chunks.append(Chunk(task.folder / name, split, next_row[split], rows, value_bytes))
             next_row[split] += rows
     return chunks, sum(result["rejected"] for result in results)
 
 
-class Rejects:
-    """Keeps one piece's malformed rows, as JSON lines."""
+def _lots(sources: Sequence[Source]) -> Iterator[list[Source]]:
+    """Small files share a task and a chunk, each of which has a fixed cost."""
+    lot: list[Source] = []
+    held = 0
+    for source in sources:
+        held += (size := _size(source))
+        if lot and held > LOT_BYTES:
+            yield lot
+            lot, held = [], size
+        lot.append(source)
+    if lot:
+        yield lot
 
-    def __init__(self, folder: Location, piece: int) -> None:
-        self.folder, self.piece, self.count = folder, piece, 0
+
+def _size(source: Source) -> int:
+    return source.info().size if isinstance(source, Location) else source.size
+
+
+class Rejects:
+    """Keeps one task's malformed rows, as JSON lines."""
+
+    def __init__(self, folder: Location, task: int) -> None:
+        self.folder, self.task, self.count = folder, task, 0
 
     def __call__(self, rows: list[Rejected]) -> None:
         lines = "".join(json.dumps(asdict(row)) + "\n" for row in rows)
-        (self.folder / f"{self.piece:06d}-{self.count:09d}.jsonl").write_bytes(lines.encode())
+        (self.folder / f"{self.task:06d}-{self.count:09d}.jsonl").write_bytes(lines.encode())
         self.count += len(rows)
 
 
@@ -67,16 +86,20 @@ class _Stager:
     folder: Location
     rejected: Location
 
-    def __call__(self, index: int, source: Source) -> dict[str, Any]:
+    def __call__(self, index: int, lot: list[Source]) -> dict[str, Any]:
         rejects, chunks = Rejects(self.rejected, index), []
-        if isinstance(source, Location):
-            frames = _canonical_frames(source)
-        else:
-            frames = read_piece(source, self.data, rejects if self.data.skip_malformed else None)
-        for number, frame in enumerate(frames):
+        frames = (frame for source in lot for frame in self._read(source, rejects))
+        for number, frame in enumerate(_joined(frames) if len(lot) > 1 else frames):
             name = f"{index}-{number}.arrow"
             chunks.append((name, len(frame), self._write(frame, self.folder / name)))
         return {"chunks": chunks, "rejected": rejects.count}
+
+    def _read(self, source: Source, rejects: Rejects) -> Iterator[pl.DataFrame]:
+        if isinstance(source, Piece):
+            yield from read_piece(source, self.data, rejects if self.data.skip_malformed else None)
+            return
+        with source.open_read() as stream:
+            yield from map(pl.DataFrame, pq.ParquetFile(stream).iter_batches(LOG_CHUNK_ROWS))
 
     def _write(self, frame: pl.DataFrame, file: Location) -> int:
         data = self.data
@@ -96,6 +119,10 @@ def flat(column: pa.Array) -> pa.Array:
     return column.flatten() if pa.types.is_large_list(column.type) else column
 
 
-def _canonical_frames(file: Location) -> Iterator[pl.DataFrame]:
-    with file.open_read() as stream:
-        yield from map(pl.DataFrame, pq.ParquetFile(stream).iter_batches(LOG_CHUNK_ROWS))
+def _joined(frames: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    for joined in frames:
+        while (
+            joined.height * joined.width < CHUNK_CELLS and (more := next(frames, None)) is not None
+        ):
+            joined = joined.vstack(more)
+        yield joined
