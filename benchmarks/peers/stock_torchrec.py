@@ -1,4 +1,4 @@
-"""Rows/s of DeepFM on TorchRec's defaults, and of its dense layers alone: stock_torchrec.py [DEVICE].
+"""Rows/s of DeepFM on stock TorchRec, and of its dense layers alone: stock_torchrec.py [DEVICE].
 
 The stock model has separate collections for vectors and linear weights, element-wise Adagrad and
 fp32 layers. Its batches are in memory. The dense layers alone, in bf16, bound any whole step.

@@ -23,7 +23,7 @@ class Batch:
     labels: Tensor | None = None  # one for each output of the model
     weights: Tensor | None = None  # likewise
     groups: Tensor | None = None
-    global_rows: int = 0  # of the step over all workers, which the summed loss is divided by
+    global_rows: int = 0  # of a training step, over all workers
 
     def __len__(self) -> int:
         return self.dense.shape[0]

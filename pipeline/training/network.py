@@ -89,28 +89,29 @@ class Head(nn.Module):
         self.packs = packs
         self.losses: Callable[[Tensor, Tensor], Tensor]
         self.workers = 1
+        self.batch_size = 1  # divides every step's loss, so a row of a short batch counts no more
         self.bf16 = False
-        self._compiled: tuple[int, Callable[..., Tensor]] | None = None
+        self._compiled: Callable[..., Tensor] | None = None
 
-    def compile_for(self, batch_size: int) -> None:
+    def compile_full_batches(self) -> None:
         """Other batches, such as an epoch's last, are not worth a compilation of their own."""
-        self._compiled = batch_size, torch.compile(self._outputs)
+        self._compiled = torch.compile(self._outputs)
 
     def forward(self, pooled: list[KeyedTensor], feed: Feed) -> tuple[Tensor | None, Tensor]:
         rows = list(map(in_field_order, self.packs, pooled, feed.rows))
         if not self.training:
             return None, self._outputs(rows, feed.dense, feed.examples)
         run: Callable[..., Tensor] = self._outputs
-        if self._compiled and feed.global_rows == self._compiled[0] and min(feed.rows) > 1:
-            run = self._compiled[1]
+        if self._compiled and feed.global_rows == self.batch_size and min(feed.rows) > 1:
+            run = self._compiled
         with torch.autocast(feed.dense.device.type, torch.bfloat16, enabled=self.bf16):
             outputs = run(rows, feed.dense, feed.examples)
         assert feed.labels is not None
         losses = self.losses(outputs.float(), feed.labels)
-        loss = (losses if feed.weights is None else losses * feed.weights).sum() / feed.global_rows
+        loss = (losses if feed.weights is None else losses * feed.weights).sum() / self.batch_size
         _require_finite(loss)
         # DDP and TorchRec both divide the gradients by the number of workers.
-        return loss * self.workers, loss.detach()
+        return loss * self.workers, loss.detach() * (self.batch_size / feed.global_rows)
 
     def _outputs(self, rows: list[Tensor], dense: Tensor, examples: dict[str, Tensor]) -> Tensor:
         vectors: dict[str, Tensor] = {}

@@ -37,7 +37,12 @@ def plan_stage(stage: Stage, encoding: Encoding, cluster: Cluster) -> tuple[Netw
 
 class ShardedModel:
     def __init__(
-        self, stage: Stage, encoding: Encoding, worker: Worker, seed: int, rows_per_epoch: int = 1
+        self,
+        stage: Stage,
+        encoding: Encoding,
+        worker: Worker,
+        seed: int,
+        rows_per_epoch: int | None = None,
     ) -> None:
         self.model = stage.model.to(worker.device)
         self._worker = worker
@@ -46,6 +51,8 @@ class ShardedModel:
         _place_on_real_devices(self.plan, worker)
         self.head = self._network.head
         self.head.workers = worker.count
+        rows_per_epoch = rows_per_epoch or stage.settings.batch_size
+        self.head.batch_size = min(stage.settings.batch_size, rows_per_epoch)
         self._parallel = DistributedModelParallel(
             self._network,
             device=worker.device,
@@ -61,7 +68,7 @@ class ShardedModel:
         self.tables = LocalTables(self.head.packs, self._network.collections)
         self.tables.initialise(seed)
         self._sparse = SparseOptimizer(
-            self.head.packs, self.tables, stage.settings.batch_size, rows_per_epoch
+            self.head.packs, self.tables, self.head.batch_size, rows_per_epoch
         )
         self._dense = DenseOptimizer(self.model, stage.settings.optimizer)
         row_wise = any(table["sharding"] == "row_wise" for table in self.plan.tables)

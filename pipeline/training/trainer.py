@@ -70,7 +70,7 @@ class Trainer:
         self.sharded.head.losses = self.task.losses
         self.sharded.head.bf16 = worker.uses_bf16(stage.settings.precision)
         if self._compiles():
-            self.sharded.head.compile_for(stage.settings.batch_size)
+            self.sharded.head.compile_full_batches()
         self._meter = Meter()
 
     def fit(self) -> None:

@@ -85,7 +85,7 @@ def test_steps_equal_plain_pytorch(tmp_path, workers, sharding, rule):
         tmp_path,
         "model.name=fm",
         "model.dim=10",
-        "train.batch_size=101",
+        "train.batch_size=191",
         f"train.max_steps={STEPS}",
         f"train.sharding={sharding}",
         "train.warmup_steps=0",
