@@ -9,7 +9,7 @@ from datetime import datetime
 from jobs.prepare import prepare
 from jobs.worker import Job, Result
 from pipeline.config.load import flatten, merge, parse_overrides
-from pipeline.config.model import build_model, model_settings, user_model_file
+from pipeline.config.model import build_model, spelt_out, user_model_file
 from pipeline.config.settings import Settings
 from pipeline.config.stages import refuse_idle_settings, stages_of
 from pipeline.config.validation import validate
@@ -43,7 +43,7 @@ def train(
     run = Run(Location.of(settings.workdir) / "runs" / (settings.name or _new_name(settings)))
     _refuse_taken(run)
     with tracking_session(settings):
-        model_settings(settings.model)
+        settings = settings.model_copy(update={"model": spelt_out(settings.model)})
 
         def open_run() -> Job:
             dataset = prepare(settings, listener).dataset

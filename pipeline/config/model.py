@@ -7,6 +7,8 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pydantic import TypeAdapter
+
 from models.registry import MODELS
 from pipeline.config.settings import ModelChoice
 from pipeline.config.validation import validate
@@ -35,6 +37,13 @@ def model_class(name: str) -> "type[Model]":
 
 def model_settings(choice: ModelChoice) -> Any:
     return validate(model_class(choice.name).Settings, choice.options, "model.")
+
+
+def spelt_out(choice: ModelChoice) -> ModelChoice:
+    """With every option given, so that a later change of defaults leaves a stored model alone."""
+    options = model_settings(choice)
+    values = TypeAdapter(type(options)).dump_python(options, mode="json")
+    return ModelChoice(name=choice.name, **values)
 
 
 def build_model(choice: ModelChoice, features: "Features") -> "Model":
