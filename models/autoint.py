@@ -34,8 +34,8 @@ class Interacting(nn.Module):
 
     def forward(self, e: Tensor) -> Tensor:
         q, k, v = (w(e).unflatten(2, self.heads).transpose(1, 2) for w in (self.q, self.k, self.v))
-        attended = (q @ k.mT).softmax(3) @ v
-        return (attended.transpose(1, 2).flatten(2) + self.r(e)).relu()
+        attended = v.mT @ (k @ q.mT).softmax(2)  # [B, heads, head_dim, F]: the quicker layout
+        return (self.r(e) + attended.flatten(1, 2).mT).relu()
 
 
 class AutoInt(Model):

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from models.base import Inputs, Model
 from models.features import Features
-from models.layers import MLP, Score
+from models.layers import MLP, Score, autocast
 from models.settings import StackedSettings, stacked_width
 
 
@@ -34,7 +34,10 @@ class DCN(Model):
         self.cross_score, self.deep_score = Score(width), Score(self.deep.out, bias=False)
 
     def forward(self, inputs: Inputs) -> Tensor:
-        x = x0 = torch.cat([inputs["vectors"], inputs.dense], 1)
-        for w, b in zip(self.w, self.b, strict=True):
-            x = x0 * (x @ w).to(x.dtype) + b + x
-        return self.cross_score(x) + self.deep_score(self.deep(x0))
+        x0 = autocast(torch.cat([inputs["vectors"], inputs.dense], 1))
+        # Every x_l is scale * x_0 + shift, with one scale for each example, so none is formed.
+        *x0_w, x0_score = (x0 @ torch.cat([*self.w, self.cross_score.weight.T], 1)).unbind(1)
+        scale, shift = inputs.dense.new_ones(x0.shape[0]), torch.zeros_like(self.b[0])
+        for dot, w, b in zip(x0_w, self.w, self.b, strict=True):
+            scale, shift = scale + scale * dot + shift @ w, shift + b
+        return scale * x0_score + self.cross_score(shift) + self.deep_score(self.deep(x0))

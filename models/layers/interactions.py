@@ -1,5 +1,7 @@
 """The first-order term, and products of pairs of field vectors."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -23,9 +25,24 @@ class FirstOrder(nn.Module):
         return self.bias + weights.sum((1, 2))
 
 
+class _BiInteraction(torch.autograd.Function):
+    """The derivative by e_i is Σ_j e_j - e_i: one pass over e, where autograd would take four."""
+
+    @staticmethod
+    def forward(context: Any, e: Tensor) -> Tensor:
+        total = e.sum(1)
+        context.save_for_backward(e, total)
+        return 0.5 * (total.square() - e.square().sum(1))
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> Tensor:
+        (e, total), (g,) = context.saved_tensors, gradients
+        return torch.addcmul((g * total)[:, None], e, -g[:, None])
+
+
 def bi_interaction(e: Tensor) -> Tensor:
     """Σ_{i<j} e_i * e_j, in time linear in F: [B, F, d] → [B, d]."""
-    return 0.5 * (e.sum(1).square() - e.square().sum(1))
+    return _BiInteraction.apply(e)
 
 
 def pair_sum(e: Tensor) -> Tensor:
