@@ -1,0 +1,74 @@
+"""Training rows/s of each click model, beside the fastest library that has it, at equal sizes.
+
+Crossfield trains one epoch from Parquet, with its L2. The peers train for a few seconds through
+their own loaders, with the same vocabularies. A model that no peer has keeps its default sizes.
+"""
+
+import json
+import statistics
+import tempfile
+from pathlib import Path
+
+from benchmarks.common import data_parser, raw_rows
+from benchmarks.peers.sizes import BATCH, MIN_COUNT, SIZES
+from benchmarks.processes import add_peer_options, run_peer
+from jobs.environment import prepare_environment
+from jobs.train import train
+from models.registry import MODELS
+from pipeline.config.load import load_settings, load_values
+from pipeline.config.model import model_class
+
+CLICK_MODELS = [name for name in MODELS if model_class(name).task == "click"]
+PRETRAINING = {"fnn": "fm", "snn": "sampled"}  # not timed, so cut short
+
+
+def rows_per_s(name: str, data: Path, workdir: str, overrides: list[str]) -> int:
+    stages = {PRETRAINING[name]: {"max_steps": 1}} if name in PRETRAINING else {}
+    unused = {"valid_fraction": 0, "test_fraction": 0.2}  # the rows that the peers leave too
+    config = {
+        "workdir": workdir,
+        "data": load_values("criteo")["data"]
+        | unused
+        | {"path": str(data), "min_count": MIN_COUNT},
+        "model": {"name": name, **SIZES.get(name, {})},
+        "train": {"epochs": 1, "batch_size": BATCH, "device": "cpu", "stages": stages},
+        "tracking": {"enabled": False},
+    }
+    return train(load_settings(config, overrides), test=False)["train_rows_per_s"]
+
+
+def main() -> None:
+    parser = data_parser(__doc__, rows=500_000)
+    add_peer_options(parser)
+    parser.add_argument("--models", nargs="+", choices=CLICK_MODELS, default=list(SIZES))
+    parser.add_argument("--all", action="store_true", help="also the models that no peer has")
+    parser.add_argument("--set", nargs="+", default=[], help="as in train.precision=fp32")
+    parser.set_defaults(repeats=1)
+    options = parser.parse_args()
+    names = CLICK_MODELS if options.all else options.models
+    prepare_environment()
+
+    rates: dict[str, dict[str, list]] = {name: {} for name in names}
+    with tempfile.TemporaryDirectory() as folder:
+        data = raw_rows(options, Path(folder))
+        for _ in range(options.repeats):
+            for name in names:
+                rate = rows_per_s(name, data, folder, options.set)
+                rates[name].setdefault("crossfield", []).append(rate)
+            for peer in options.peers:
+                for name, rate in run_peer(options, peer, "models", data, *names)[
+                    "printed"
+                ].items():
+                    rates[name].setdefault(peer, []).append(rate)
+
+    result = {}
+    for name, by_library in rates.items():
+        result[name] = {key: statistics.median_low(rate) for key, rate in by_library.items()}
+        ours, *theirs = result[name].values()
+        if theirs:
+            result[name]["times_the_fastest_peer"] = round(ours / max(theirs), 2)
+    print(json.dumps({"synthetic": not options.data, "rows_per_s": result}, indent=1))
+
+
+if __name__ == "__main__":
+    main()
