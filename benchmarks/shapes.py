@@ -14,7 +14,9 @@ from jobs.environment import prepare_environment
 from jobs.train import train
 from pipeline.config.load import load_settings
 from pipeline.config.train import TrainSettings
+from pipeline.data.synth import write_criteo
 from pipeline.events import Evaluated, StageEnded, Trained
+from pipeline.storage import Location
 
 STEPS = 100
 NO_L2, L2 = "train.tables.embedding.l2=0", "train.tables.embedding.l2=1e-5"
@@ -79,12 +81,14 @@ def large_table(folder: Path) -> dict:
 
 
 def workers(folder: Path) -> dict:
-    file = folder / "workers.yaml"
-    file.write_text(json.dumps(config(folder, 3 * STEPS * 4096)))
+    write_criteo(Location.of(folder / "criteo.tsv"), 1_000_000, kaggle=True)
+    job = ["criteo", f"data.path={folder}/criteo.tsv", f"workdir={folder}", *DEEPFM]
     rates = {}
     for count in (1, 2):
         settings = [f"train.workers={count}", f"train.batch_size={4096 * count}"]
-        result = crossfield("train", file, *DEEPFM, *settings, "train.cpus_per_worker=1")
+        result = crossfield(
+            "train", *job, *settings, "tracking.enabled=false", "train.cpus_per_worker=1"
+        )
         rates[count] = result["train_rows_per_s"]
     return {"rows_per_s_by_workers": rates, "two_over_one": round(rates[2] / rates[1], 2)}
 

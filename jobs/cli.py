@@ -33,11 +33,10 @@ def build_app(arguments: list[str]) -> typer.Typer:
 
 
 def main() -> None:
-    gc.set_threshold(200_000)  # else a quarter of the libraries' import time goes on collections
     try:
         build_app(sys.argv[1:])()
     except (UserError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
     finally:
-        gc.freeze()  # and as much again on the one at exit
+        gc.freeze()  # else Python spends half a second collecting torch's objects at exit
