@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from models.base import Inputs
 from models.features import Features
 from models.fm import FM
-from models.layers import MLP, Score
+from models.layers import MLP, Score, autocast
 from models.settings import DeepSettings
 
 
@@ -32,9 +32,11 @@ class CIN(nn.Module):
     def forward(self, e: Tensor) -> Tensor:
         *inner, last = self.w
         x, sums = e, []
+        maps = fields = autocast(e).transpose(0, 1).flatten(1)  # [F, B·d]: long rows vectorise
         for w in inner:  # W is applied first, so no product of every map and field is formed
-            mixed = torch.einsum("bid,hij->bdhj", x, w)
-            x = (mixed * e.mT.to(mixed.dtype).contiguous()[:, :, None]).sum(3).mT
+            mixed = (w.mT.flatten(0, 1) @ maps).unflatten(0, (w.shape[0], w.shape[2]))
+            maps = (mixed * fields).sum(1)
+            x = maps.unflatten(1, (-1, e.shape[2])).transpose(0, 1)
             sums.append(x.sum(2))
         # Of the last maps only the sums are needed, and those are weighted dot products.
         return torch.cat([*sums, (x @ e.mT).flatten(1) @ last.flatten(1).T], 1)
