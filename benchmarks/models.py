@@ -2,6 +2,7 @@
 
 Crossfield trains one epoch from Parquet, with its L2. The peers train for a few seconds through
 their own loaders, with the same vocabularies. A model that no peer has keeps its default sizes.
+Crossfield's wide_deep, dcn and dcn_v2 also read the 13 counts as numbers, a little more work.
 """
 
 import json
@@ -11,7 +12,7 @@ from pathlib import Path
 
 from benchmarks.common import data_parser, raw_rows
 from benchmarks.peers.sizes import BATCH, MIN_COUNT, SIZES
-from benchmarks.processes import add_peer_options, run_peer
+from benchmarks.processes import parse_with_peers, run_peer
 from jobs.environment import prepare_environment
 from jobs.train import train
 from models.registry import MODELS
@@ -39,18 +40,18 @@ def rows_per_s(name: str, data: Path, workdir: str, overrides: list[str]) -> int
 
 def main() -> None:
     parser = data_parser(__doc__, rows=500_000)
-    add_peer_options(parser)
     parser.add_argument("--models", nargs="+", choices=CLICK_MODELS, default=list(SIZES))
     parser.add_argument("--all", action="store_true", help="also the models that no peer has")
     parser.add_argument("--set", nargs="+", default=[], help="as in train.precision=fp32")
     parser.set_defaults(repeats=1)
-    options = parser.parse_args()
+    options = parse_with_peers(parser)
     names = CLICK_MODELS if options.all else options.models
     prepare_environment()
 
     rates: dict[str, dict[str, list]] = {name: {} for name in names}
     with tempfile.TemporaryDirectory() as folder:
         data = raw_rows(options, Path(folder))
+        rows_per_s("lr", data, folder, ["train.max_steps=1"])  # prepares, and ends lazy imports
         for _ in range(options.repeats):
             for name in names:
                 rate = rows_per_s(name, data, folder, options.set)

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -20,13 +21,17 @@ GB = 1 << 30
 SPARE_BYTES = 2 * GB  # a command is stopped before the machine has less
 
 
-def add_peer_options(parser: argparse.ArgumentParser) -> None:
+def parse_with_peers(parser: argparse.ArgumentParser) -> argparse.Namespace:
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
     parser.add_argument(
         "--peer-python",
         default=".venv-peers/bin/python",
         help="one with benchmarks/peers/requirements.txt installed",
     )
+    options = parser.parse_args()
+    if options.peers and not shutil.which(options.peer_python):
+        parser.error(f"there is no {options.peer_python}. See benchmarks/peers/requirements.txt.")
+    return options
 
 
 def run_peer(options: argparse.Namespace, peer: str, *arguments: object, **limit: float) -> dict:

@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from benchmarks.common import CROSSFIELD, DEEPFM, data_parser, raw_rows
 from benchmarks.peers.sizes import COLUMNS, splits
-from benchmarks.processes import add_peer_options, measure, run_peer
+from benchmarks.processes import measure, parse_with_peers, run_peer
 
 
 def crossfield_job(data: Path, caches: Path) -> dict:
@@ -76,10 +76,9 @@ def compare(options: argparse.Namespace, peers: list[str], data: Path, scratch: 
 
 def main() -> None:
     parser = data_parser(__doc__, rows=4_000_000)
-    add_peer_options(parser)
     parser.add_argument("--memory-gb", type=float, default=18, help="at which a peer is stopped")
     parser.set_defaults(repeats=1)
-    options = parser.parse_args()
+    options = parse_with_peers(parser)
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         data = raw_rows(options, scratch)

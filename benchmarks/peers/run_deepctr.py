@@ -17,7 +17,8 @@ def cross_network(fields: list, sizes: dict, form: str) -> models.DCN:
     return models.DCN([], fields, sizes["cross_layers"], form, sizes["hidden"])
 
 
-# Each has the maths of Crossfield's model of that name. Its outer products are another model.
+# Set to the maths of Crossfield's model of each name, but its IPNN omits <e_i, e_i>. Its OPNN is
+# left out: that has a kernel for each pair of fields, far more work than one product of their sum.
 MODELS = {
     "lr": lambda fields, sizes: models.WDL(fields, [], ()),
     "fm": lambda fields, sizes: models.DeepFM(fields, fields, dnn_hidden_units=()),
