@@ -22,7 +22,7 @@ def fingerprint(settings: Settings, dataset: Dataset) -> str:
 
 
 def short_digest(values: Any) -> str:
-    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:10]
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:8]
 
 
 def model_label(settings: Settings) -> str:

@@ -10,8 +10,7 @@ from jobs.compare.leaderboard import leaderboard
 from jobs.compare.report import leaderboard_markdown, leaderboard_png
 from jobs.fingerprint import fingerprint, model_label, short_digest
 from jobs.prepare import prepare
-from jobs.train import check_against_data
-from jobs.train import resume, train
+from jobs.train import check_against_data, resume, train
 from pipeline.config.load import flatten, load_settings
 from pipeline.config.model import model_class, model_settings
 from pipeline.config.settings import Settings
@@ -61,9 +60,11 @@ def compare(
             for entry, dataset in zip(entries, datasets, strict=True)
         ]
 
-        name = f"{first.name or 'compare'}-{short_digest(sorted(str(run.name) for run in plan))}"
+        labels = [model_label(entry) for entry in entries]
+        title = first.name or "-".join(["compare", *labels[:3]])
+        name = f"{title}-{short_digest(sorted(str(run.name) for run in plan))}"
         folder = Location.of(first.workdir) / COMPARISONS / name
-        values = {"models": ",".join(map(model_label, entries)), "seeds": seeds}
+        values = {"models": ",".join(labels), "seeds": seeds}
         with track_folder(folder, "compare", first, datasets[0], values) as tracker:
             results: dict[str, list[dict[str, Any]]] = {}
             for number, settings in enumerate(plan, 1):
@@ -74,8 +75,14 @@ def compare(
             (folder / "leaderboard.png").write_bytes(leaderboard_png(board))
             stored = {"format_version": 1, **board}
             (folder / "leaderboard.json").write_bytes(json.dumps(stored, indent=1).encode())
-            tracker.report(leaderboard_markdown(board), {}, ["leaderboard.png", "leaderboard.json"])
+            files = ["leaderboard.png", "leaderboard.json"]
+            tracker.report(leaderboard_markdown(board), _winning_scores(board), files)
     return board | {"mlflow_run_id": tracker.mlflow_run_id}
+
+
+def _winning_scores(board: dict[str, Any]) -> dict[str, float]:
+    best, prefixes = board["leaderboard"][0], {"valid": "valid_best", "test": "test"}
+    return {f"{prefixes[s]}/{board['metric']}": best[s]["mean"] for s in prefixes if best[s]}
 
 
 def _check_comparable(entries: list[Settings]) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from jobs.tables import aligned, markdown
+from jobs.tables import aligned
 from pipeline.tracking.plots import png
 
 Board = dict[str, Any]
@@ -17,7 +17,7 @@ def leaderboard_text(board: Board) -> str:
 
 
 def leaderboard_markdown(board: Board) -> str:
-    return f"{markdown(_cells(board))}\n\n{_caption(board)}"
+    return f"{textwrap.indent(aligned(_cells(board)), '    ')}\n\n{_caption(board)}"
 
 
 def leaderboard_png(board: Board) -> bytes:

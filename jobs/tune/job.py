@@ -61,7 +61,7 @@ def tune(
                 raise UserError(f"Every trial failed. The last said: {search.trials[-1].error}")
             _save(search, settings, folder)
             result = _result(search, folder)
-            best = {f"best_valid/{search.metric}": result["best"]["score"]}
+            best = {f"valid_best/{search.metric}": result["best"]["score"]}
             tracker.report(trials_markdown(result), best, ["best.yaml", "search.json"])
     return result | {"mlflow_run_id": tracker.mlflow_run_id}
 
@@ -104,9 +104,10 @@ def _continue(
 
     def on_end(trial: Trial) -> None:
         _save(search, settings, folder)
-        outcome = trial.error or f"valid {search.metric} {search.score(trial):.4f}"
+        outcome = trial.error or f"Validation {search.metric} {search.score(trial):.4f}"
         mark = "  (best so far)" * (search.ranked()[:1] == [trial])
-        listener(Notice(f"Trial {len(search.trials)} of {trials} {trial.status}: {outcome}{mark}"))
+        place = f"{len(search.trials)} of {trials}: {trial.run.rpartition('-')[2]}"
+        listener(Notice(f"{place} {trial.status}. {outcome}{mark}"))
         listener(Working("Tuning", len(search.trials), trials, "trials"))
 
     listener(Notice(f"Searching {', '.join(search.space)}"))

@@ -1,9 +1,10 @@
 """A search's result as text and as Markdown."""
 
+import textwrap
 from collections import Counter
 from typing import Any
 
-from jobs.tables import aligned, markdown
+from jobs.tables import aligned
 
 SHOWN = 3  # the best trials, side by side
 
@@ -16,7 +17,8 @@ def trials_text(result: dict[str, Any]) -> str:
 
 
 def trials_markdown(result: dict[str, Any]) -> str:
-    return f"{markdown(_cells(result))}\n\n{_caption(result)} The best config is in the artifacts."
+    table = textwrap.indent(aligned(_cells(result)), "    ")  # MLflow's own tables have no padding
+    return f"{table}\n\n{_caption(result)} The best config is in the artifacts."
 
 
 def _cells(result: dict[str, Any]) -> list[list[str]]:

@@ -16,10 +16,14 @@ def run_trial(config: dict[str, Any], settings: Settings, space: Space, parent: 
     """The driver sends every trial's journal to MLflow, so a trial only writes its own."""
     values = from_optuna(space, config) | {"name": config["run"], "tracking.enabled": False}
     reporter = _Reporter()
-    train(with_values(settings, values), reporter, parent_run_id=parent, test=False)
-    if not reporter.scores:
-        raise UserError("There is no validation score to tune on. Give data.valid.")
-    reporter.report(finished=True)
+    try:
+        train(with_values(settings, values), reporter, parent_run_id=parent, test=False)
+        if not reporter.scores:
+            raise UserError("The validation rows give no score to tune on. Give data.valid.")
+    except Exception as error:  # as a result without a score, which teaches Optuna to keep away
+        ray.tune.report({"error": str(error) or repr(error), "done": True})
+    else:
+        reporter.report(finished=True)
 
 
 class _Reporter:

@@ -27,6 +27,7 @@ TUNE_ENVIRONMENT = {
     "RAY_AIR_NEW_OUTPUT": "0",  # the new one prints a banner even when told to be silent
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # which would make Ctrl-C look like a finished search
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # a failed trial has no score
     "TUNE_FUNCTION_THREAD_TIMEOUT_S": "30",
 }
 
@@ -121,8 +122,10 @@ class _Proposer(_NotSaved, OptunaSearch):
             points_to_evaluate=[to_optuna(search.space, start)] if start and is_new else None,
             sampler=optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=seed),
         )
-        for trial in search.ranked():
-            self.add_evaluated_point(to_optuna(search.space, trial.values), trial.scores[-1])
+        for trial in search.trials:
+            score = None if trial.status == "failed" else trial.scores[-1]
+            point = to_optuna(search.space, trial.values)
+            self.add_evaluated_point(point, score, pruned=score is None)
         self._names = names
 
     def suggest(self, trial_id: str) -> dict[str, Any]:
@@ -136,13 +139,15 @@ class _Recorder(_NotSaved, ray.tune.Callback):
 
     def on_trial_complete(self, trial: Any, **_: Any) -> None:
         result = trial.last_result
+        if "error" in result:
+            self._record(trial, status="failed", error=result["error"])
+            return
         self._search.metric = result["metric"]
         self._search.higher_is_better = result["higher_is_better"]
         self._record(trial, status="finished" if result.get("finished") else "stopped early")
 
     def on_trial_error(self, trial: Any, **_: Any) -> None:
-        error = trial.get_pickled_error() or trial.get_error()
-        self._record(trial, status="failed", error=str(getattr(error, "cause", error)))
+        self._record(trial, status="failed", error="Its process died, perhaps for lack of memory.")
 
     def _record(self, trial: Any, **outcome: Any) -> None:
         values = from_optuna(self._search.space, trial.config)

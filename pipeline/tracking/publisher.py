@@ -26,9 +26,9 @@ CURVES = {
     "loss": "train/loss",
     "epoch": "train/epoch",
     "learning_rate": "train/learning_rate",
-    "rows_per_s": "speed/rows_per_s",
-    "loader_wait": "speed/loader_wait",
-    "memory_gb": "speed/memory_gb",
+    "rows_per_s": "train/rows_per_s",
+    "loader_wait": "system/loader_wait",
+    "memory_gb": "system/memory_gb",
 }
 MAX_TEXT = 5000  # within MLflow's limits for parameters and tags
 
@@ -91,8 +91,8 @@ class Publisher:
 
     def _on_stagestarted(self, record: Record) -> None:
         run_id = self._stage_run(record)
-        self._set_tags(run_id, **{key: record[key] for key in ("workers", "device", "precision")})
-        self._log(run_id, {"model/parameters": record["parameters"]}, record["time"], step=0)
+        facts = ("parameters", "workers", "device", "precision")
+        self._set_tags(run_id, **{key: record[key] for key in facts})
         self._attach(run_id, "sharding-plan.yaml", _yaml(record["tables"]))
 
     def _trained(self, records: list[Record]) -> None:
@@ -107,9 +107,10 @@ class Publisher:
 
     def _on_evaluated(self, record: Record) -> None:
         run_id, split, details = self._stage_run(record), record["split"], dict(record["details"])
-        prefixes = [split, "best_valid"] if record["best"] and split == "valid" else [split]
+        prefixes = [split, "valid_best"] if record["best"] and split == "valid" else [split]
         metrics = {f"{p}/{name}": v for p in prefixes for name, v in record["metrics"].items()}
-        self._log(run_id, metrics, record["time"], record["step"])
+        step = record["step"] if split == "valid" else 0  # a bar, not a curve of one point
+        self._log(run_id, metrics, record["time"], step)
         if curves := details.pop("curves", None):
             self._attach(run_id, f"{split}-curves.png", curves_png(curves, record["metrics"]))
         if details:

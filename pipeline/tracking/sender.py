@@ -8,6 +8,7 @@ import gc
 import json
 import os
 import queue
+import signal
 import sys
 import threading
 from typing import Any
@@ -20,6 +21,7 @@ UNUSED_BY_CLIENT = ("pandas", "polars", "scipy")  # MLflow imports them if it ca
 def main() -> None:
     inbox: queue.Queue[dict[str, Any]] = queue.Queue()
     threading.Thread(target=_read_until_closed, args=(inbox,), daemon=True).start()
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # `ray job stop` signals every child of a job
     os.nice(NICENESS)
     replies, sys.stdout = sys.stdout, sys.stderr
     sys.modules.update(dict.fromkeys(UNUSED_BY_CLIENT))  # type: ignore[arg-type]

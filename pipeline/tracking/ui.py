@@ -1,15 +1,36 @@
 """MLflow's web UI on a workdir's SQLite file, for this machine only."""
 
 import json
+import logging
 import os
+import re
 import socket
+import warnings
 from collections.abc import Callable
+from typing import Any
 
 from pipeline.config.tracking import TrackingSettings
 from pipeline.errors import UserError
-from pipeline.tracking.store import Store
+from pipeline.tracking.store import Store, prepare_client
 
 HOST = "127.0.0.1"
+MAIN_SCORES = r"(test|valid_best)/(auc|rmse|hr_at_\d+|ndcg_at_\d+)|test/logloss"
+
+# MLflow opens on pages about language models, and lists runs folded and without metrics. This sets
+# other defaults in the browser's storage, and leaves alone whatever the user has chosen there.
+OPENING_SCRIPT = """({experiment, columns, parents}) => {
+  localStorage["mlflow.workflowType_v1"] ??= '"machine_learning"';
+  localStorage["mlflow.assistant.fab.autoOpenedOnFirstLoad_v1"] ??= "true";
+  const key = `MLflowLocalStorage-1.1-ExperimentPage-["${experiment}"]-ReactComponentState`;
+  const view = JSON.parse(localStorage[key] ?? "{}");
+  if (!view.selectedColumns?.length) view.selectedColumns = columns;
+  view.columnOrder ??= ["attributes.`Run Name`"];
+  view.columnWidths ??= {"attributes.`Run Name`": 320};
+  view.runsExpanded = {...parents, ...view.runsExpanded};
+  localStorage[key] = JSON.stringify(view);
+  location.hash ||= `/experiments/${experiment}/runs`;
+}"""
+NO_ASSISTANT = "<style>[data-assistant-ui] {display: none !important}</style>"
 
 
 def serve_ui(workdir: str, port: int, on_ready: Callable[[str], None]) -> None:
@@ -29,37 +50,49 @@ def serve_ui(workdir: str, port: int, on_ready: Callable[[str], None]) -> None:
             f"Port {port} is taken or not allowed. Give another with --port."
         ) from error
 
-    # What `mlflow server` passes to its workers. That command would also start a dozen processes.
+    # What `mlflow server` passes to its workers. That command would also start a dozen processes,
+    # a gateway to language models and an assistant, none of which the pages of runs need.
     os.environ.update(
         _MLFLOW_SERVER_FILE_STORE=store.uri,
         _MLFLOW_SERVER_ARTIFACT_ROOT=str(store.artifacts),
         MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false",
         MLFLOW_ENABLE_AI_GATEWAY="false",
     )
-    first_page = _latest_runs_page(store)
-
+    prepare_client()
     import flask
-    import uvicorn
-    from mlflow.server import app as pages
-    from mlflow.server.fastapi_app import create_fastapi_app
+    from mlflow.server import app
+    from werkzeug.serving import make_server
 
-    @pages.after_request
+    @app.after_request
     def open_on_runs(response: flask.Response) -> flask.Response:
-        """MLflow's home page is about language models, and shows no runs."""
         if flask.request.path == "/" and response.status_code == 200:
-            script = f"<script>location.hash ||= {json.dumps(first_page)}</script></head>"
+            view = json.dumps(_first_view(store)).replace("<", "\\u003c")
+            script = f"<script>({OPENING_SCRIPT})({view})</script>{NO_ASSISTANT}</head>"
             response.direct_passthrough = False
             response.set_data(response.get_data().replace(b"</head>", script.encode(), 1))
-            response.headers.remove("ETag")
             response.headers["Cache-Control"] = "no-store"
         return response
 
-    server = uvicorn.Server(uvicorn.Config(create_fastapi_app(), log_level="error"))
-    on_ready(f"http://{HOST}:{listener.getsockname()[1]}")
-    server.run([listener])
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    logging.getLogger("mlflow").setLevel(logging.CRITICAL)  # the pages show their own errors
+    warnings.filterwarnings("ignore", module="mlflow")
+    with listener:
+        server = make_server(HOST, port, app, threaded=True, fd=listener.fileno())
+        on_ready(f"http://{HOST}:{listener.getsockname()[1]}")
+        server.serve_forever()
 
 
-def _latest_runs_page(store: Store) -> str:
+def _first_view(store: Store) -> dict[str, Any]:
+    """The latest run's experiment, with that run unfolded and its main scores as columns."""
     experiments = [found.experiment_id for found in store.client.search_experiments()]
-    latest = store.client.search_runs(experiments, max_results=1)
-    return f"/experiments/{latest[0].info.experiment_id}/runs" if latest else "/experiments"
+    runs = store.client.search_runs(experiments, max_results=20)
+    if not runs:
+        return {"experiment": "0", "columns": [], "parents": {}}
+    logged = {name for run in runs for name in run.data.metrics}
+    scores = sorted(name for name in logged if re.fullmatch(MAIN_SCORES, name))
+    parent = runs[0].data.tags.get("mlflow.parentRunId")
+    return {
+        "experiment": runs[0].info.experiment_id,
+        "columns": [f"metrics.`{name}`" for name in scores],
+        "parents": {parent: True} if parent else {},
+    }

@@ -51,7 +51,7 @@ def test_a_run_has_its_settings_data_curves_and_plots(tracked):
     assert (run.info.run_name, run.info.status) == ("good", "FINISHED")
     assert (run.data.params["model.dim"], run.data.params["model.batch_norm"]) == ("8", "false")
     assert run.inputs.dataset_inputs[0].dataset.digest == "abc123"
-    assert (run.data.metrics["best_valid/auc"], run.data.metrics["test/auc"]) == (0.7, 0.6)
+    assert (run.data.metrics["valid_best/auc"], run.data.metrics["test/auc"]) == (0.7, 0.6)
     assert steps(client, good) == [1, 2, 3]
     artifacts = {file.path for file in client.list_artifacts(good)}
     assert artifacts >= {"settings.yaml", "sharding-plan.yaml", "test-curves.png"}
@@ -96,7 +96,8 @@ def test_the_ui_opens_on_the_runs(tracked):
         finally:
             server.terminate()
     assert url.startswith("http://127.0.0.1:") and run["info"]["run_name"] == "good"
-    assert f"/experiments/{client.get_run(good).info.experiment_id}/runs" in page
+    assert f'"experiment": "{client.get_run(good).info.experiment_id}"' in page
+    assert "metrics.`test/auc`" in page
 
 
 def test_a_refusing_server_gets_the_credentials_and_nothing_else_does(tmp_path, caplog):
