@@ -61,7 +61,10 @@ def build_collections(packs: Sequence[Pack], fp16: bool) -> nn.ModuleList:
     return collections
 
 
-FUSED_PARAMS = {"eps": EPSILON, "bounds_check_mode": BoundsCheckMode.FATAL}
+def fused_params(device: str) -> dict[str, object]:
+    """An id out of range must fail, not train row 0. The CPU lookup checks that by itself."""
+    check = BoundsCheckMode.NONE if device == "cpu" else BoundsCheckMode.FATAL
+    return {"eps": EPSILON, "bounds_check_mode": check}
 
 
 def is_weighted(pack: Pack) -> bool:

@@ -11,7 +11,7 @@ import torch
 
 from pipeline.embedding.collections import EPSILON
 from pipeline.embedding.layout import Pack
-from pipeline.embedding.shards import LocalTables, Shard
+from pipeline.embedding.shards import LocalTables, Span
 
 SWEPT_VALUES = 1 << 20  # at a time, which bounds the temporaries
 
@@ -40,8 +40,8 @@ class WholeTableL2:
                     settings = kernel.pack.optimizer
                     l2 = settings.l2_for(self._rows_per_epoch)
                     strength = l2 * settings.lr * self._rate_scales / self._steps
-                    for shard in kernel.shards:
-                        _shrink(shard, strength, self._steps)
+                    for span in kernel.spans:
+                        _shrink(span, strength, self._steps)
         self._steps, self._rate_scales = 0, 0.0
 
 
@@ -49,12 +49,12 @@ def _decays(pack: Pack) -> bool:
     return pack.optimizer.l2_for(1) > 0 and pack.optimizer.name != "ftrl"
 
 
-def _shrink(shard: Shard, strength: float, steps: int) -> None:
-    if shard.state is None:
-        shard.weight.mul_((1 + strength) ** -steps)
+def _shrink(span: Span, strength: float, steps: int) -> None:
+    if span.state is None:
+        span.weight.mul_((1 + strength) ** -steps)
         return
-    chunk = max(SWEPT_VALUES // shard.weight.shape[1], 1)
-    for weight, state in zip(shard.weight.split(chunk), shard.state.split(chunk), strict=True):
+    chunk = max(SWEPT_VALUES // span.weight.shape[1], 1)
+    for weight, state in zip(span.weight.split(chunk), span.state.split(chunk), strict=True):
         factor = torch.sign(state).mul_(strength).div_(state.sqrt().add_(EPSILON))
         factor.log1p_().mul_(-steps).exp_()
         weight.mul_(factor if state.dim() == 2 else factor.unsqueeze(1))

@@ -25,8 +25,8 @@ class Ftrl:
 
     def step(self, alpha: float) -> None:
         if self._lookup is None:  # replicated, and so small
-            for shard in self._kernel.shards:
-                shard.weight.copy_(self._updated(shard.weight, alpha))
+            for span in self._kernel.spans:
+                span.weight.copy_(self._updated(span.weight, alpha))
             return
         module: Any = self._kernel.module
         ids, offsets = self._lookup

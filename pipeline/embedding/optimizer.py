@@ -9,7 +9,7 @@ from pipeline.embedding.collections import EPSILON
 from pipeline.embedding.decay import WholeTableL2
 from pipeline.embedding.ftrl import Ftrl
 from pipeline.embedding.layout import Pack
-from pipeline.embedding.shards import Kernel, LocalTables, Shard
+from pipeline.embedding.shards import Kernel, LocalTables, Span
 
 
 class SparseOptimizer:
@@ -38,9 +38,9 @@ class SparseOptimizer:
         for kernel in self._kernels:
             if not kernel.fused:
                 parameter: Any = kernel.module.weights
-                gradients = parameter.grad.split([shard.weight.numel() for shard in kernel.shards])
-                for shard, gradient in zip(kernel.shards, gradients, strict=True):
-                    _update(shard, gradient.view_as(shard.weight), self._rate(kernel))
+                gradients = parameter.grad.split([span.weight.numel() for span in kernel.spans])
+                for span, gradient in zip(kernel.spans, gradients, strict=True):
+                    _update(span, gradient.view_as(span.weight), self._rate(kernel))
                 parameter.grad = None
         for alpha, ftrl in self._ftrl:
             ftrl.step(alpha * self._rate_scale)
@@ -51,12 +51,12 @@ class SparseOptimizer:
         return 1.0 if settings.name == "ftrl" else settings.lr * self._rate_scale
 
 
-def _update(shard: Shard, gradient: Tensor, rate: float) -> None:
+def _update(span: Span, gradient: Tensor, rate: float) -> None:
     """The fused kernels' rule, for a replicated table."""
-    if shard.state is None:
-        shard.weight.add_(gradient, alpha=-rate)
+    if span.state is None:
+        span.weight.add_(gradient, alpha=-rate)
         return
-    rowwise = shard.state.dim() == 1
-    shard.state.add_(gradient.square().mean(dim=1) if rowwise else gradient.square())
-    scale = shard.state.sqrt().add_(EPSILON)
-    shard.weight.addcdiv_(gradient, scale.unsqueeze(1) if rowwise else scale, value=-rate)
+    rowwise = span.state.dim() == 1
+    span.state.add_(gradient.square().mean(dim=1) if rowwise else gradient.square())
+    scale = span.state.sqrt().add_(EPSILON)
+    span.weight.addcdiv_(gradient, scale.unsqueeze(1) if rowwise else scale, value=-rate)

@@ -19,7 +19,7 @@ from torchrec.distributed.planner.types import PlannerError
 from torchrec.distributed.types import CacheParams, ShardingPlan
 
 from pipeline.config.train import TrainSettings
-from pipeline.embedding.collections import FUSED_PARAMS, is_weighted, stored_by_key
+from pipeline.embedding.collections import fused_params, is_weighted, stored_by_key
 from pipeline.embedding.layout import ALIGNMENT, Pack, StoredTable
 from pipeline.errors import UserError
 
@@ -47,12 +47,12 @@ class TablePlan:
 
 
 class Sharder(EmbeddingBagCollectionSharder):
-    def __init__(self, all_to_all: str = "fp32") -> None:
+    def __init__(self, device: str, all_to_all: str = "fp32") -> None:
         precision = CommType(all_to_all)
         codecs = None
         if precision != CommType.FP32:
             codecs = get_qcomm_codecs_registry(QCommsConfig(precision, precision))
-        super().__init__(dict(FUSED_PARAMS), codecs)
+        super().__init__(fused_params(device), codecs)
 
     def sharding_types(self, compute_device_type: str) -> list[str]:
         return SHARDINGS  # row-wise works on gloo too, though TorchRec does not offer it there
@@ -86,7 +86,7 @@ def plan_tables(
         },
     )
     try:
-        sharding = planner.plan(network, [Sharder()])
+        sharding = planner.plan(network, [Sharder(cluster.device)])
     except PlannerError as error:
         raise UserError(_why_it_does_not_fit(packs, settings, cluster)) from error
 

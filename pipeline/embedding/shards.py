@@ -4,6 +4,8 @@ import contextlib
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -38,6 +40,11 @@ class Shard:
                 yield part, start - part.columns.start, local
 
 
+class Span(NamedTuple):
+    weight: Tensor
+    state: Tensor | None
+
+
 @dataclass(frozen=True)
 class Kernel:
     """One FBGEMM module and its shards. Only those of replicated tables are not fused."""
@@ -46,6 +53,17 @@ class Kernel:
     module: nn.Module
     fused: bool
     shards: list[Shard]
+
+    @cached_property
+    def spans(self) -> list[Span]:
+        """The shards' memory, joined where it lies end to end, for rules that treat rows alike."""
+        spans: list[Span] = []
+        for shard in self.shards:
+            span = Span(shard.weight, shard.state)
+            if spans and all(map(_continues, spans[-1], span)):
+                span = Span(*map(_joined, spans.pop(), span))
+            spans.append(span)
+        return spans
 
 
 class LocalTables:
@@ -108,13 +126,29 @@ def _kernel(
     elif fused:
         states = [state for (state,) in module.emb_module.split_optimizer_states()]
     else:
-        dims = 1 if pack.optimizer.name == "rowwise_adagrad" else 2
-        states = [torch.zeros(weight.shape[:dims], device=weight.device) for weight in weights]
+        shapes = [w.shape[: 1 if pack.optimizer.name == "rowwise_adagrad" else 2] for w in weights]
+        sizes = [shape.numel() for shape in shapes]
+        memory = torch.zeros(sum(sizes), device=weights[0].device).split(sizes)
+        states = [state.view(shape) for state, shape in zip(memory, shapes, strict=True)]
     shards = []
     for table, weight, state in zip(module.config.embedding_tables, weights, states, strict=True):
         row, column = table.local_metadata.shard_offsets if table.local_metadata else (0, 0)
         shards.append(Shard(tables[table.name][1], row, column, weight.detach(), state))
     return Kernel(pack, module.emb_module, fused, shards)
+
+
+def _continues(first: Tensor | None, second: Tensor | None) -> bool:
+    if first is None or second is None:
+        return True
+    same_memory = first.untyped_storage().data_ptr() == second.untyped_storage().data_ptr()
+    adjacent = first.storage_offset() + first.numel() == second.storage_offset()
+    return same_memory and adjacent and first.shape[1:] == second.shape[1:]
+
+
+def _joined(first: Any, second: Any) -> Any:
+    if first is None:
+        return None
+    return first.as_strided((len(first) + len(second), *first.shape[1:]), first.stride())
 
 
 def _draw(shard: Shard, part: Part, column: int, weight: Tensor, seed: int) -> None:

@@ -57,7 +57,7 @@ class ShardedModel:
             self._network,
             device=worker.device,
             plan=self.plan.sharding,
-            sharders=[Sharder(stage.settings.cuda.all_to_all)],
+            sharders=[Sharder(worker.device.type, stage.settings.cuda.all_to_all)],
             init_parameters=False,
             init_data_parallel=worker.count > 1,
             # This keeps DDP's buckets fixed from the first step, so a resumed run sums alike.

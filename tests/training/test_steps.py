@@ -175,6 +175,21 @@ def test_a_loss_that_is_not_finite_never_reaches_the_tables(tmp_path):
     assert all(torch.equal(table, before[key]) for key, table in weights(sharded).items())
 
 
+def test_an_id_out_of_range_fails_and_trains_no_row(tmp_path):
+    with lone_process_group("cpu"):
+        sharded, batches = sharded_model(small_settings(tmp_path))
+        feeds, size = (
+            [sharded.feed(batch) for batch in batches],
+            sharded.model.features.fields[0].size,
+        )
+        sharded.train_step(iter(feeds), 1, 1.0)
+        before = weights(sharded)
+        feeds[1].ids[0].values()[0] = size
+        with pytest.raises(RuntimeError, match="out of bounds"):
+            sharded.train_step(iter(feeds[1:]), 2, 1.0)
+    assert all(torch.equal(table, before[key]) for key, table in weights(sharded).items())
+
+
 def test_row_weights_count_like_repeated_rows(tmp_path):
     def scores(name, lines):
         (tmp_path / name).write_text("label,a,w\n" + "\n".join(lines) + "\n")
