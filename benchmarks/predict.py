@@ -1,18 +1,25 @@
 """Raw file to scores, start-up included: `crossfield predict` beside DeepCTR-Torch with pandas."""
 
-import argparse
 import json
 import resource
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.served_model import CROSSFIELD, raw_rows, run_and_export
+from benchmarks.common import CROSSFIELD, DEEPFM, crossfield, data_parser, raw_rows
 
-PEER = Path(__file__).with_name("deepctr_predict.py")
+PEER = Path(__file__).parent / "peers/deepctr_predict.py"
+
+
+def run_and_export(data: Path, scratch: Path) -> tuple[Path, Path]:
+    brief = "train.max_steps=20", "train.compile=false", "tracking.enabled=false"
+    trained = crossfield(
+        "train", "criteo", f"data.path={data}", f"workdir={scratch}", *DEEPFM, *brief
+    )
+    crossfield("export", trained["run"], "--out", scratch / "export")
+    return Path(trained["run"]), scratch / "export"
 
 
 def timed(command: list) -> tuple[float, float]:
@@ -24,18 +31,15 @@ def timed(command: list) -> tuple[float, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, help="raw Criteo rows; unset: synthetic ones")
-    parser.add_argument("--rows", type=int, default=2_000_000, help="of synthetic data")
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--peer-python", default=sys.executable, help="one with deepctr-torch")
+    parser = data_parser(__doc__, rows=2_000_000)
+    parser.add_argument("--peer-python", default=".venv-peers/bin/python", help="has deepctr-torch")
     options = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
-        data, out = raw_rows(options.data, options.rows, scratch), scratch / "scores.csv"
+        data, out = raw_rows(options, scratch), scratch / "scores.csv"
         run, export = run_and_export(data, scratch)
-        peer = [options.peer_python, "-P", PEER]
+        peer = [options.peer_python, PEER]
         subprocess.run([*peer, "fit", data, scratch / "peer.pt"], check=True)
         commands = {
             "deepctr_torch": [*peer, "predict", data, scratch / "peer.pt", out],

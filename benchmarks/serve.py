@@ -1,6 +1,5 @@
 """Latency of `crossfield serve` on loopback, for one client that waits for each answer."""
 
-import argparse
 import http.client
 import json
 import re
@@ -13,7 +12,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from benchmarks.served_model import CROSSFIELD, raw_rows, run_and_export
+from benchmarks.common import CROSSFIELD, data_parser, raw_rows
+from benchmarks.predict import run_and_export
 
 COLUMNS = (
     {"label": pl.Int64}
@@ -38,20 +38,20 @@ def latencies(port: int, rows: pl.DataFrame, size: int, requests: int) -> dict[s
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, help="raw Criteo rows; unset: synthetic ones")
-    parser.add_argument("--requests", type=int, default=1000, help="of each size")
+    parser = data_parser(__doc__, rows=100_000)
+    parser.add_argument("--requests", type=int, default=500, help="of each size, a repeat")
     options = parser.parse_args()
 
+    requests = options.requests * options.repeats
     with tempfile.TemporaryDirectory() as folder:
-        data = raw_rows(options.data, 100_000, Path(folder))
+        data = raw_rows(options, Path(folder))
         _, export = run_and_export(data, Path(folder))
         rows = pl.read_csv(data, separator="\t", has_header=False, schema=COLUMNS).head(SAMPLE_ROWS)
         command = [CROSSFIELD, "serve", export, "--port", "0"]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
             try:
                 port = int(re.search(r":(\d+)/predict", server.stdout.readline())[1])
-                result = {f"{n}_rows": latencies(port, rows, n, options.requests) for n in (1, 500)}
+                result = {f"{n}_rows": latencies(port, rows, n, requests) for n in (1, 500)}
             finally:
                 server.terminate()
     print(json.dumps({"synthetic": not options.data, **result}, indent=1))

@@ -1,7 +1,8 @@
 """What `import crossfield` offers. Each function imports what it needs, for a quick start."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -10,6 +11,7 @@ if TYPE_CHECKING:
     import polars as pl
     import pyarrow as pa
 
+    from pipeline.serving.recommend import Recommender
     from pipeline.serving.scorer import Scorer
 
 PathLike = str | os.PathLike[str]
@@ -27,6 +29,19 @@ class Predictor:
 
         return self._scorer.score(read_table(table, self._scorer.encoder.schema))
 
+    def recommend(self, users: Sequence[object] | None = None, top: int = 10) -> "pl.DataFrame":
+        """As `crossfield recommend`: the best unseen items of these users, or of all."""
+        import polars as pl
+
+        names = None if users is None else list(map(str, users))
+        return pl.concat(self._recommender.recommend(names, top))
+
+    @cached_property
+    def _recommender(self) -> "Recommender":
+        from pipeline.serving.recommend import Recommender
+
+        return Recommender(self._scorer)
+
 
 def train(config: PathLike | Mapping[str, Any], *overrides: str) -> dict[str, Any]:
     """As `crossfield train --json`. `config` is a preset's name, a YAML file or a mapping."""
@@ -42,8 +57,11 @@ def train(config: PathLike | Mapping[str, Any], *overrides: str) -> dict[str, An
 def load(run: PathLike, workdir: PathLike = "workdir") -> Predictor:
     """From an export's folder, a run's folder, or a run's name under `workdir`."""
     from pipeline.serving.scorer import Scorer
+    from pipeline.serving.tables import blank_row
 
-    return Predictor(Scorer.open(os.fspath(run), os.fspath(workdir)))
+    scorer = Scorer.open(os.fspath(run), os.fspath(workdir))
+    scorer.score(blank_row(scorer.encoder.schema))
+    return Predictor(scorer)
 
 
 def export(

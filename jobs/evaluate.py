@@ -1,6 +1,6 @@
 """Metrics of a trained model on any labelled file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -12,13 +12,18 @@ from pipeline.data.raw.reader import read_piece
 from pipeline.errors import UserError
 from pipeline.events import Listener, Working, ignore
 from pipeline.serving.evaluation import measure
+from pipeline.serving.file_form import with_file_form
 from pipeline.serving.scorer import Scorer
 
 
 def evaluate(
-    scorer: Scorer, path: str, slice_by: str | None = None, listener: Listener = ignore
+    scorer: Scorer,
+    path: str,
+    slice_by: str | None = None,
+    overrides: Sequence[str] = (),
+    listener: Listener = ignore,
 ) -> dict[str, Any]:
-    schema = scorer.encoder.schema
+    schema = with_file_form(scorer.encoder.schema, overrides)
 
     def encoded() -> Iterator[pa.Table]:
         rows = 0

@@ -18,7 +18,8 @@ from pipeline.serving.to_onnx import write_onnx
 from pipeline.storage import Location
 
 ROOT = Path(__file__).parent.parent
-SCORING_NEEDS = ("torch", "numpy", "numba", "polars", "pyarrow", "pydantic", "safetensors")
+MLFLOW_CODE = "mlflow_model.py"
+SCORING_NEEDS = ("torch", "numpy", "numba", "polars", "pyarrow", "pydantic", "safetensors", "scipy")
 
 
 def export(
@@ -70,8 +71,12 @@ def _write_mlflow_model(folder: Path) -> None:
     logging.getLogger("mlflow").setLevel(logging.ERROR)
     pins = [f"{name}=={version(name).partition('+')[0]}" for name in ("mlflow", *SCORING_NEEDS)]
     mlflow.pyfunc.save_model(
-        str(folder), python_model=str(ROOT / "jobs/mlflow_model.py"), pip_requirements=pins
+        str(folder), python_model=str(ROOT / "jobs" / MLFLOW_CODE), pip_requirements=pins
     )
+    description = mlflow.models.Model.load(folder)
+    description.flavors["python_function"]["model_code_path"] = MLFLOW_CODE  # was absolute
+    description.model_size_bytes = None  # was of the code alone
+    description.save(folder / "MLmodel")
     for pattern in ("crossfield.py", "jobs/*.py", "models/**/*.py", "pipeline/**/*.py"):
         for source in ROOT.glob(pattern):
             copy = folder / "code" / source.relative_to(ROOT)

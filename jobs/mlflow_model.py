@@ -5,6 +5,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pandas as pd
 from mlflow.models import set_model
 from mlflow.pyfunc import PythonModel
 
@@ -18,8 +20,7 @@ class CrossfieldModel(PythonModel):
 
         self.model = crossfield.load(folder)
 
-    # No annotations: MLflow would take them for the schema of the rows.
-    def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]
+    def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> np.ndarray:
         return self.model.predict(model_input)
 
 

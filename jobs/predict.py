@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 
 from jobs.ray_session import cluster_address
 from jobs.tasks import MOST_THREADS, map_on_threads, task_map
+from pipeline.config.schema import Schema
 from pipeline.config.settings import RaySettings
 from pipeline.data.encoder import Encoder
 from pipeline.data.raw.files import find_files
@@ -21,6 +22,7 @@ from pipeline.data.raw.reader import read_piece
 from pipeline.errors import UserError
 from pipeline.events import Listener, Working, ignore
 from pipeline.runs import Run
+from pipeline.serving.file_form import with_file_form
 from pipeline.serving.layout import Export
 from pipeline.serving.scores_file import check_destination, write_scores
 from pipeline.serving.unseen import UnseenCounts
@@ -41,14 +43,19 @@ def predict(
     out: Location,
     keep: Sequence[str] = (),
     on_ray: bool | None = None,
+    overrides: Sequence[str] = (),
     listener: Listener = ignore,
 ) -> dict[str, Any]:
     started, files, keep = time.perf_counter(), find_files(path), list(dict.fromkeys(keep))
     check_destination(out, files, keep)
     replaced, encoder = out.exists(), Encoder.open(source.encoding)
-    pieces = plan_pieces(files, encoder.schema, PIECE_BYTES, need_label=False, keep=keep)
+    schema = with_file_form(encoder.schema, overrides)
+    pieces = plan_pieces(files, schema, PIECE_BYTES, need_label=False, keep=keep)
     on_ray = _ray_pays(pieces) if on_ray is None else on_ray
-    parts = _on_ray(source, pieces, out) if on_ray else _on_threads(source, encoder, pieces)
+    if on_ray:
+        parts = _on_ray(source, schema, pieces, out)
+    else:
+        parts = _on_threads(source, schema, pieces, encoder)
     total = UnseenCounts()
 
     def frames() -> Iterator[pl.DataFrame]:
@@ -89,14 +96,14 @@ def _score(scorer: "Scorer", frame: pl.DataFrame) -> Scored:
 
 
 def _on_threads(
-    source: Run | Export, encoder: Encoder, pieces: list[Piece]
+    source: Run | Export, schema: Schema, pieces: list[Piece], encoder: Encoder
 ) -> Generator[Scored, None, None]:
     """This thread reads, and the others encode and score, each on one core."""
     import torch
 
     from pipeline.serving.scorer import Scorer
 
-    frames = (frame for piece in pieces for frame in read_piece(piece, encoder.schema))
+    frames = (frame for piece in pieces for frame in read_piece(piece, schema))
     slices = (part for frame in frames for part in frame.iter_slices(TASK_ROWS))
     scorer, threads = Scorer(source, encoder), torch.get_num_threads()
     torch.set_num_threads(1)
@@ -107,13 +114,13 @@ def _on_threads(
 
 
 def _on_ray(
-    source: Run | Export, pieces: list[Piece], out: Location
+    source: Run | Export, schema: Schema, pieces: list[Piece], out: Location
 ) -> Generator[Scored, None, None]:
     """Workers leave their scores beside `out`, since a compressed piece may be of any size."""
     scratch = out.parent / f".{out.name}.{uuid.uuid4().hex}.parts"
     try:
         with task_map(RaySettings(), large=True) as map_tasks:
-            for parts in map_tasks(partial(_score_piece, source, scratch), pieces):
+            for parts in map_tasks(partial(_score_piece, source, schema, scratch), pieces):
                 for file, counts in parts:
                     if not file.exists():
                         raise UserError(f"{out} must be on storage that every node shares.")
@@ -124,10 +131,10 @@ def _on_ray(
 
 
 def _score_piece(
-    source: Run | Export, scratch: Location, piece: Piece
+    source: Run | Export, schema: Schema, scratch: Location, piece: Piece
 ) -> list[tuple[Location, UnseenCounts]]:
     scorer, parts = _worker_scorer(source), []
-    for frame in read_piece(piece, scorer.encoder.schema):
+    for frame in read_piece(piece, schema):
         scored, counts = _score(scorer, frame)
         file = scratch / f"{uuid.uuid4().hex}.parquet"
         with file.open_write() as stream:

@@ -1,6 +1,7 @@
 """Runs the scoring service on a private Ray Serve."""
 
 import contextlib
+import logging
 import os
 import signal
 import socket
@@ -29,7 +30,6 @@ def serve(
     """Returns after Ctrl-C or SIGTERM, once the requests in flight are answered."""
     port = _free_port(host, port)
     Scorer(source)  # a damaged model gives its own message here, not a failed deployment
-    os.environ.setdefault("RAY_SERVE_LOG_TO_STDERR", "0")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with (
         contextlib.suppress(KeyboardInterrupt),
@@ -40,6 +40,7 @@ def serve(
         from jobs.service import Service
 
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # Ray has set its own
+        logging.getLogger("ray.serve").addFilter(lambda line: line.levelno >= logging.WARNING)
         quiet = {"log_level": "WARNING", "enable_access_log": False}
         deployment = ray_serve.deployment(
             Service,

@@ -4,6 +4,7 @@ import asyncio
 
 import polars as pl
 from ray import serve
+from ray.serve._private import replica
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 
@@ -20,6 +21,7 @@ METHODS = {"/predict": "POST", "/health": "GET"}
 
 class Service:
     def __init__(self, source: Run | Export, max_request_bytes: int) -> None:
+        _keep_internal_port_local()
         self._scorer = Scorer(source)
         self._scorer.score(blank_row(self._scorer.encoder.schema))
         self._max_request_bytes = max_request_bytes
@@ -51,6 +53,12 @@ class Service:
     @serve.batch(max_batch_size=REQUESTS_A_BATCH, batch_wait_timeout_s=0)
     async def _score(self, frames: list[pl.DataFrame]) -> list[Answer]:
         return await asyncio.to_thread(score_requests, self._scorer, frames)
+
+
+def _keep_internal_port_local() -> None:
+    """Serve opens a replica's internal gRPC port on every interface, with no setting for it."""
+    add_port = replica.add_port_to_grpc_server
+    replica.add_port_to_grpc_server = lambda server, _: add_port(server, "127.0.0.1:0")
 
 
 def _refusal(status: int, message: str) -> JSONResponse:

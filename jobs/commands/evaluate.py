@@ -5,12 +5,13 @@ from typing import Annotated
 import typer
 
 from jobs.commands.common import AsJson, Workdir, report
-from jobs.commands.predict import Input, Trained
+from jobs.commands.predict import FileForm, Input, Trained
 
 
 def command(
     run: Trained,
     rows: Input,
+    form: FileForm = None,
     slice_by: Annotated[
         str | None, typer.Option(metavar="FIELD", help="Also measure each of its commonest values.")
     ] = None,
@@ -23,9 +24,10 @@ def command(
     from pipeline.tracking.progress import format_metrics, progress_display
 
     with progress_display() as listener:
-        result = evaluate(Scorer.open(run, workdir), rows, slice_by, listener)
+        result = evaluate(Scorer.open(run, workdir), rows, slice_by, form or (), listener)
     lines = [f"{result['rows']:,} rows"]
     lines += [f"  {name:<20}{value:.4f}" for name, value in result["metrics"].items()]
+    lines += [result["note"]] if "note" in result else []
     for part in result.get("slices", ()):
         shown = {name: part[name] for name in list(result["metrics"])[:2] if name in part}
         lines.append(f"{slice_by}={part['value']}  {part['rows']:,} rows  {format_metrics(shown)}")

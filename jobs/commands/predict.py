@@ -12,6 +12,10 @@ Trained = Annotated[
 Input = Annotated[
     str, typer.Argument(metavar="INPUT", help="Raw rows: a file, folder, glob or URI.")
 ]
+FileForm = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[data.key=value]...", help="Such as data.encoding=latin-1."),
+]
 FIELDS_SHOWN = 3
 
 
@@ -19,6 +23,7 @@ def command(
     run: Trained,
     rows: Input,
     out: Annotated[str, typer.Option(metavar="FILE", help="A .csv, .tsv or .parquet file.")],
+    form: FileForm = None,
     keep: Annotated[
         list[str] | None,
         typer.Option(metavar="COLUMNS", help="Input columns to copy beside the scores: id,user."),
@@ -36,8 +41,9 @@ def command(
     from pipeline.tracking.progress import progress_display
 
     kept = [name.strip() for names in keep or () for name in names.split(",")]
+    source = find_trained(run, workdir)
     with progress_display() as listener:
-        result = predict(find_trained(run, workdir), rows, Location.of(out), kept, ray, listener)
+        result = predict(source, rows, Location.of(out), kept, ray, form or (), listener)
     rates = sorted(result["unseen_by_field"].items(), key=lambda item: -item[1])
     highest = ", ".join(f"{name} {rate:.1%}" for name, rate in rates[:FIELDS_SHOWN] if rate)
     summary = (

@@ -21,10 +21,14 @@ def measure(
     scorer: Scorer, encoded: Iterable[pa.Table], slice_by: str | None = None
 ) -> dict[str, Any]:
     """`rows` and `metrics`; with `slice_by`, also `slices`."""
-    if scorer.scale == "rating":
+    if scorer.model.task != "click":
         if slice_by:
-            raise UserError("Only click metrics can be sliced.")
-        return _rating_errors(scorer, encoded)
+            raise UserError("Only a click model's metrics can be sliced.")
+        if scorer.scale == "rating":
+            return _rating_errors(scorer, encoded)
+        from pipeline.serving.ranking_metrics import ranking_metrics  # loads SciPy
+
+        return ranking_metrics(scorer, encoded)
     sliceable = [field.name for field in scorer.model.features.fields if field.pooling == "one"]
     if slice_by and slice_by not in sliceable:
         raise UserError(f"{slice_by} is not a categorical field. {suggestion(slice_by, sliceable)}")
@@ -52,9 +56,10 @@ def cost_of_int8(run: Run, quantised: Scorer) -> dict[str, Any]:
         measure(scorer, _first_rows(dataset, split))
         for scorer in (Scorer(run, quantised.encoder), quantised)
     )
-    metric, worse = ("rmse", 1) if quantised.scale == "rating" else ("auc", -1)
-    if metric not in exact["metrics"]:
-        raise UserError("The run has no held-out rows with both labels.")
+    metric = next(iter(exact["metrics"]), None)
+    if metric is None:
+        raise UserError("The run has no held-out rows.")
+    worse = 1 if metric in ("rmse", "logloss") else -1
     before, after = exact["metrics"][metric], rounded["metrics"][metric]
     figures = {"fp32": before, "int8": after, "lost": worse * (after - before)}
     return {"split": split, "rows": exact["rows"], "metric": metric, **figures}

@@ -1,12 +1,10 @@
 """From a run's best checkpoint to an export's files, table by table."""
 
-import dataclasses
 from pathlib import Path
 
 from safetensors.torch import save
 
-from pipeline.config.model import build_model, user_model_file
-from pipeline.config.settings import ModelChoice
+from pipeline.config.model import build_model, spelt_out, user_model_file
 from pipeline.data.manifest import Encoding
 from pipeline.runs import Run
 from pipeline.serving.layout import DENSE_FILE, RECORD_FILE, Export, ExportRecord, block_file
@@ -20,7 +18,7 @@ from pipeline.versioned import write_versioned
 def write_export(run: Run, folder: Path, int8: bool) -> dict[str, dict[str, Span]]:
     """Fill a local folder. Returns where each tensor lies, by table file."""
     export, weights = Export(Location.of(folder)), RunWeights(run)
-    choice = run.model_choice()
+    choice, settings = run.model_choice(), run.record().settings
     model = build_model(choice, Encoding.read(run.encoding).features())
     run.encoding.copy_to(export.encoding)
     name = choice.name
@@ -38,8 +36,10 @@ def write_export(run: Run, folder: Path, int8: bool) -> dict[str, dict[str, Span
 
     record = ExportRecord(
         run=run.folder.name,
-        model=ModelChoice(name=name, **dataclasses.asdict(model.settings)),
-        loss=run.record().settings.train.loss,
+        model=name,
+        options=spelt_out(choice).options,
+        loss=settings.train.loss,
+        evaluation=settings.evaluation,
         blocks=blocks,
     )
     write_versioned(record, export.folder / RECORD_FILE)

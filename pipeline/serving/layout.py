@@ -10,11 +10,12 @@ MLmodel and its kin              the folder is an MLflow model too
 """
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 from urllib.parse import quote
 
 from pydantic import BaseModel
 
+from pipeline.config.evaluation import EvaluationSettings
 from pipeline.config.model import user_model_file
 from pipeline.config.settings import ModelChoice
 from pipeline.errors import UserError
@@ -47,8 +48,10 @@ def block_file(block: Block) -> str:
 class ExportRecord(BaseModel):
     format_version: int = 1
     run: str  # its name
-    model: ModelChoice  # with every option spelt out; a user's own is `model.py:Class`
+    model: str  # a user's own is `model.py:Class`
+    options: dict[str, Any]  # of the model, defaults included
     loss: Loss
+    evaluation: EvaluationSettings
     blocks: list[Block]
 
 
@@ -64,10 +67,9 @@ class Export:
         return read_versioned(ExportRecord, self.folder / RECORD_FILE)
 
     def model_choice(self) -> ModelChoice:
-        choice = self.record().model
-        if user_model_file(choice.name) is None:
-            return choice
-        return choice.model_copy(update={"name": f"{self.folder}/{choice.name}"})
+        record = self.record()
+        name = f"{self.folder}/{record.model}" if user_model_file(record.model) else record.model
+        return ModelChoice(name=name, **record.options)
 
 
 def find_trained(reference: str, workdir: str = "workdir") -> Run | Export:

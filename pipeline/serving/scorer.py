@@ -34,9 +34,11 @@ class Scorer:
         self.model = build_model(source.model_choice(), self.encoder.encoding.features())
         weights: RunWeights | ExportWeights
         if isinstance(source, Run):
-            weights, self.loss = RunWeights(source), source.record().settings.train.loss
+            weights, settings = RunWeights(source), source.record().settings
+            self.loss, self.evaluation = settings.train.loss, settings.evaluation
         else:
-            weights, self.loss = ExportWeights(source), source.record().loss
+            weights, record = ExportWeights(source), source.record()
+            self.loss, self.evaluation = record.loss, record.evaluation
         self.model.load_state_dict(weights.dense_state())
         self.model.eval().requires_grad_(False)
         self.tables = list(weights.tables(self.model))

@@ -7,7 +7,6 @@ can freeze a batch size, so the result is checked against the Scorer at other si
 import io
 import warnings
 from pathlib import Path
-from typing import Any
 
 import onnx
 import onnxruntime
@@ -18,10 +17,10 @@ from torch import Tensor, nn
 from models.features import Bag, Features
 from pipeline.data.batch import Batch
 from pipeline.serving.layout import ONNX_FILE, block_file
+from pipeline.serving.onnx_operators import OPSET, extra_operators
 from pipeline.serving.scorer import Scorer
 from pipeline.serving.table_file import Span
 
-OPSET = 18
 TRACED_ROWS, CHECKED_ROWS = 5, (1, 17)
 
 
@@ -72,9 +71,8 @@ class _Network(nn.Module):
 
 def _trace(scorer: Scorer, inputs: dict[str, Tensor], axes: dict[str, str]) -> onnx.ModelProto:
     content = io.BytesIO()
-    torch.onnx.register_custom_op_symbolic("aten::mT", _swap_last_axes, OPSET)
     torch._C._jit_set_onnx_log_output_stream("stderr")  # a failure prints its graph
-    with warnings.catch_warnings(action="ignore"):
+    with extra_operators(), warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
             _Network(scorer, list(inputs)).eval(),
             tuple(inputs.values()),
@@ -86,11 +84,6 @@ def _trace(scorer: Scorer, inputs: dict[str, Tensor], axes: dict[str, str]) -> o
             dynamo=False,
         )
     return onnx.load_from_string(content.getvalue())
-
-
-def _swap_last_axes(graph: Any, tensor: Any) -> Any:
-    rank = tensor.type().dim()
-    return graph.op("Transpose", tensor, perm_i=[*range(rank - 2), rank - 1, rank - 2])
 
 
 def _check(scorer: Scorer, file: Path) -> None:

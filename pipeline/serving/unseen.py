@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-import numpy as np
+import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -21,9 +21,9 @@ class UnseenCounts:
         counts = cls(encoded.num_rows)
         for each in encoding.fields:
             column = encoded[f"ids/{each.name}"]
-            ids = (column if each.pooling == "one" else pc.list_flatten(column)).to_numpy()
+            ids = pl.Series(column if each.pooling == "one" else pc.list_flatten(column))
             counts.values[each.name] = len(ids)
-            counts.unseen[each.name] = int(np.count_nonzero(ids == UNSEEN_ID))
+            counts.unseen[each.name] = int((ids == UNSEEN_ID).sum())
         return counts
 
     def add(self, other: "UnseenCounts") -> None:

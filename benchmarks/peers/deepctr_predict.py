@@ -5,38 +5,27 @@ deepctr_predict.py predict ROWS MODEL OUT
 """
 
 import sys
-from unittest.mock import patch
 
-import numpy as np
 import pandas as pd
 import torch
-
-with patch("threading.Thread.start"):  # on import, it starts a thread that asks PyPI for news
-    from deepctr_torch.inputs import SparseFeat
-    from deepctr_torch.models import DeepFM
-
-COUNTS, CATEGORIES = [f"I{i}" for i in range(1, 14)], [f"C{i}" for i in range(1, 27)]
-MIN_COUNT, BATCH = 10, 4096
+from harness import read_buckets
+from run_deepctr import MODELS, SparseFeat
+from sizes import BATCH, DIM, MIN_COUNT, SIZES, splits
 
 
 def read(path: str) -> pd.DataFrame:
-    names, types = ["label", *COUNTS, *CATEGORIES], dict.fromkeys(CATEGORIES, "category")
-    frame = pd.read_csv(path, sep="\t", names=names, dtype=types).drop(columns="label")
-    for name in COUNTS:
-        counts = frame[name]
-        frame[name] = counts.mask(counts > 2, np.floor(np.log(counts.clip(lower=1)) ** 2))
-    return frame
+    return read_buckets(path).drop(columns="label")
 
 
-def build(vocabularies: dict[str, pd.Index]) -> DeepFM:
-    fields = [SparseFeat(name, len(values) + 1, 16) for name, values in vocabularies.items()]
-    return DeepFM(fields, fields, dnn_hidden_units=(400, 400, 400))
+def build(vocabularies: dict[str, pd.Index]) -> torch.nn.Module:
+    fields = [SparseFeat(name, len(values) + 1, DIM) for name, values in vocabularies.items()]
+    return MODELS["deepfm"](fields, SIZES["deepfm"])
 
 
 def fit(rows: str, model: str) -> None:
     vocabularies = {}
     frame = read(rows)
-    for name, column in frame.head(int(0.8 * len(frame))).items():
+    for name, column in frame[splits(len(frame))["train"]].items():
         counts = column.value_counts()
         vocabularies[name] = pd.Index(counts.index[counts >= MIN_COUNT].to_numpy())
     torch.save((vocabularies, build(vocabularies).state_dict()), model)

@@ -1,0 +1,42 @@
+"""A ranking model's hit rate and NDCG on any pairs, measured as its test split was."""
+
+import tempfile
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+
+from pipeline.config.train import StageSettings
+from pipeline.data.manifest import Dataset, Manifest, Shard
+from pipeline.data.user_item.batches import pair_batch
+from pipeline.data.user_item.interactions import Interactions, Pairs, write_table
+from pipeline.serving.scorer import Scorer
+from pipeline.storage import Location
+from pipeline.training.task import TaskContext
+from pipeline.training.user_item.held_out import HeldOut
+
+
+def ranking_metrics(scorer: Scorer, encoded: Iterable[pa.Table]) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as folder:
+        dataset = _as_test_split(scorer, encoded, Location.of(folder))
+        if not dataset.rows("test"):
+            return {"rows": 0, "metrics": {}}
+        known = Interactions.read(scorer.folder_of_encoding)
+        taken = Pairs.read(dataset, "test").matrix(known.ratings.shape).astype(bool)
+        interactions = replace(known, held_out=known.held_out + taken)  # so they are no negatives
+        context = TaskContext(dataset, scorer.model, StageSettings(), scorer.evaluation, 0, 0, 1)
+        held_out = HeldOut(context, interactions, "test")
+    features = scorer.model.features
+    metrics = held_out.metrics(lambda *pairs: scorer.outputs(pair_batch(features, *pairs)).numpy())
+    return {"rows": dataset.rows("test"), "metrics": metrics, "note": held_out.note}
+
+
+def _as_test_split(scorer: Scorer, encoded: Iterable[pa.Table], folder: Location) -> Dataset:
+    shards = []
+    for index, table in enumerate(encoded):
+        shards.append(Shard(name=f"{index}.parquet", rows=table.num_rows))
+        ids = {name: table[name] for name in table.column_names if name.startswith("ids/")}
+        positives = pa.table(ids | {"label": pa.repeat(1.0, table.num_rows)})
+        write_table(positives, folder / "test" / shards[-1].name)
+    return Dataset(folder, Manifest(digest="", shards={"test": shards}), scorer.encoder.encoding)

@@ -1,0 +1,71 @@
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from pyarrow import csv
+
+import crossfield
+from tests.serving.helpers import train_pairs
+
+
+@pytest.fixture(scope="module")
+def model(shipped):
+    return crossfield.load("small", shipped.workdir)
+
+
+READERS = {
+    "pandas": pd.read_csv,
+    "pandas objects": lambda file: pd.read_csv(file).astype(object),
+    "pandas categories": lambda file: pd.read_csv(file, dtype="category"),
+    "pandas, in capitals": lambda file: pd.read_csv(file).rename(columns=str.upper).iloc[:, ::-1],
+    "pandas, by position": lambda file: pd.read_csv(file, header=None, skiprows=1),
+    "pandas lists": lambda file: pd.read_csv(file).assign(tags=lambda t: t.tags.str.split("|")),
+    "polars": pl.read_csv,
+    "arrow": csv.read_csv,
+}
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_every_kind_of_table_gives_the_same_scores(shipped, model, reader):
+    table = READERS[reader](shipped.file)
+    np.testing.assert_allclose(model.predict(table), shipped.scores, 0, 1e-5)
+    assert model.predict(table[:0]).shape == (0,)
+
+
+def test_bad_tables_are_named(shipped, model):
+    with pytest.raises(crossfield.UserError, match="lack price"):
+        model.predict(shipped.rows.drop("price"))
+    with pytest.raises(crossfield.UserError, match="Row 2: price is 'dear'"):
+        model.predict(shipped.rows[:2].to_pandas().assign(price=[1.5, "dear"]))
+    with pytest.raises(crossfield.UserError, match="not a str"):
+        model.predict("rows.csv")
+
+
+def test_recommendations_carry_the_predicted_scores(tmp_path):
+    model = crossfield.load(train_pairs(tmp_path, "mf")[0]["run"])
+    best = model.recommend([3, 7], top=2)
+    assert best["user"].to_list() == ["3", "3", "7", "7"]
+    np.testing.assert_allclose(best["score"], model.predict(best), 0, 1e-5)
+
+
+def imported_in(folder):
+    program = "import sys, crossfield; print(*{'torch', 'polars', 'ray'} & set(sys.modules))"
+    command = [sys.executable, "-c", program]
+    return subprocess.run(command, capture_output=True, text=True, cwd=folder)
+
+
+def test_the_import_is_light_and_ignores_a_folder_without_code(tmp_path):
+    (tmp_path / "models").mkdir()
+    done = imported_in(tmp_path)
+    assert (done.returncode, done.stdout) == (0, "\n")
+
+
+@pytest.mark.parametrize("file", ["models.py", "pipeline/__init__.py", "jobs.py"])
+def test_a_clashing_file_is_named(tmp_path, file):
+    (tmp_path / file).parent.mkdir(exist_ok=True)
+    (tmp_path / file).touch()
+    clash = tmp_path / file.removesuffix("/__init__.py")
+    assert f"ImportError: {clash} hides" in imported_in(tmp_path).stderr
