@@ -20,9 +20,9 @@ CATEGORICAL = Features(
 MIXED = Features(CATEGORICAL.fields, dense=("age", "price"))  # age is bucketed too
 SMALL = {
     "dim": 3,
-    "hidden": (5, 4),
+    "hidden": (7, 8),
     "second_hidden": (6,),
-    "gate_hidden": (3,),
+    "gate_hidden": (6,),
     "maps": (3, 2, 2),
     "attention": 4,
     "head_dim": 2,
@@ -39,7 +39,10 @@ def small_model(name, features=MIXED, **options):
 def in_float64(model):
     """Tiny or zero initial weights would hide a wrong term, and so would dead ReLUs."""
     for parameter in model.double().parameters():
-        torch.nn.init.normal_(parameter, mean=0.4 * (parameter.dim() == 1), std=0.6)
+        if parameter.dim() > 1:
+            torch.nn.init.normal_(parameter, std=parameter[0].numel() ** -0.5)
+        else:
+            torch.nn.init.normal_(parameter, mean=0.5, std=0.5)
     return model.eval()
 
 

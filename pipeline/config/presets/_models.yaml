@@ -1,70 +1,69 @@
 # How each model trains on any data. Every config starts from these.
 models:
-  # Click models.
+  # Click models. With a stronger L2 or less patience, some stop before they find any pair.
   lr:
-    train: &shallow
+    train: &click
       epochs: 20
-      batch_size: 1024
-      patience: 3
-      plateau_decay: 0.3
+      batch_size: 512
+      patience: 4
+      plateau_decay: 0.5
       tables:
         embedding: {lr: 0.05, l2_sum: 10}
-  fm: {train: *shallow}
-  ffm: {train: *shallow}
-  nfm: {train: *shallow}
-  afm: {train: *shallow}
-  afm_dnn: {train: *shallow}
-  deepfm:
-    train: &deep
-      <<: *shallow
-      tables:
-        embedding: {lr: 0.02, l2_sum: 30}
-  deep_crossing: {train: *deep}
-  ipnn: {train: *deep}
-  opnn: {train: *deep}
-  pnn_star: {train: *deep}
-  dcn: {train: *deep}
-  dcn_v2: {train: *deep}
-  dlrm: {train: *deep}
-  xdeepfm: {train: *deep}
-  autoint: {train: *deep}
-  final_mlp: {train: *deep}
-  fcn: {train: *deep}
+  fm: {train: *click}
+  ffm: {train: *click}
+  nfm: {train: *click}
+  afm: {train: *click}
+  deepfm: {train: *click}
+  deep_crossing: {train: *click}
+  ipnn: {train: *click}
+  opnn: {train: *click}
+  pnn_star: {train: *click}
+  dcn: {train: *click}
+  dcn_v2: {train: *click}
+  dlrm: {train: *click}
+  xdeepfm: {train: *click}
+  autoint: {train: *click}
+  final_mlp: {train: *click}
+  fcn: {train: *click}
+  afm_dnn: {model: {batch_norm: true}, train: *click}
   wide_deep:
     train:
-      <<: *deep
+      <<: *click
       optimizer: {name: adagrad, lr: 0.01}
       tables:
-        embedding: {lr: 0.02, l2_sum: 30}
+        embedding: {lr: 0.05, l2_sum: 10}
         wide: {name: ftrl, lr: 0.05, l1: 1.0}
   fnn:
     train:
-      <<: *deep
-      stages:
-        fm:
-          tables:
-            embedding: {lr: 0.05, l2_sum: 10}
+      <<: *click
+      tables:
+        embedding: {lr: 0.05, l2_sum: 3}
   snn:
+    model: {batch_norm: true}
     train:
-      <<: *shallow
+      <<: *click
+      tables:
+        embedding: {lr: 0.1, l2_sum: 10}
       stages:
         sampled: {epochs: 1}
 
   # User-item models. For AutoRec a row is all of one item's, or one user's, ratings.
   i_autorec:
     train: &autorec
-      epochs: 100
+      epochs: 80
       batch_size: 128
-      patience: 6
-      plateau_decay: 0.7
+      patience: 8
+      plateau_decay: 0.85
+      optimizer: {name: adam, lr: 0.02}
       compile: false
       tables:
-        encoder: {lr: 0.005, l2_sum: 75}
-        decoder: {lr: 0.005, l2_sum: 75}
+        encoder: {lr: 0.005, l2_sum: 100}
+        decoder: {lr: 0.005, l2_sum: 100}
         bias: {lr: 0.05}
   u_autorec:
     train:
       <<: *autorec
+      epochs: 50
       tables:
         encoder: {lr: 0.005, l2_sum: 80}
         decoder: {lr: 0.005, l2_sum: 90}
@@ -76,17 +75,17 @@ models:
       patience: 4
       plateau_decay: 0.5
       tables:
-        embedding: {lr: 0.05, l2_sum: 28}
-        bias: {lr: 0.05, l2_sum: 5}
+        embedding: {lr: 0.025, l2_sum: 28}
+        bias: {lr: 0.05, l2_sum: 10}
   gmf:
     train: &gmf
-      epochs: 20
+      epochs: 16
       batch_size: 8192
       patience: 3
       plateau_decay: 0.5
-      optimizer: {name: adam, lr: 0.001}
+      optimizer: {name: adam, lr: 0.00005}  # a faster h would grow, and undo the tables' L2
       tables:
-        embedding: {lr: 0.1, l2_sum: 5}
+        embedding: {lr: 0.15, l2_sum: 5}
   ncf_mlp:
     train: &ncf_mlp
       epochs: 10
@@ -107,5 +106,5 @@ models:
         embedding: {lr: 0.02, l2_sum: 3}
         mlp: {lr: 0.01, l2_sum: 2}
       stages:
-        gmf: {epochs: 12}
-        mlp: {epochs: 3}
+        gmf: *gmf
+        mlp: {<<: *ncf_mlp, epochs: 4}

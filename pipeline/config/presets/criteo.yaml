@@ -43,12 +43,12 @@ data:
     C25: categorical
     C26: categorical
 train:
-  epochs: 4
+  epochs: 3
   batch_size: 1024
   patience: 2
   plateau_decay: 0.1
   tables:
-    embedding: {lr: 0.02, l2_sum: 100}
+    embedding: {lr: 0.01, l2_sum: 100}
 
 # Chosen on the validation rows of a 137,139-row sample. l2_sum weakens as the log grows.
 models:
@@ -63,7 +63,7 @@ models:
       tables:
         embedding: {lr: 0.01, l2_sum: 30}
   ffm:
-    train: {<<: *fm, epochs: 4}
+    train: {<<: *fm, epochs: 3}
   nfm:
     model: {dim: 16, batch_norm: false}
     train: *fm
@@ -71,7 +71,7 @@ models:
     model: {dim: 8, attention: 8}
     train: {<<: *fm, epochs: 3}
   afm_dnn:
-    model: {dim: 8, attention: 8}
+    model: {dim: 8, attention: 8, batch_norm: false}
     train: {<<: *fm, epochs: 3}
   fnn:
     model: {dropout: 0.2}
@@ -79,12 +79,12 @@ models:
       stages:
         fm: {<<: *fm, epochs: 2}
   snn:
-    model: {dim: 32}
+    model: {dim: 32, batch_norm: false}
     train:
       tables:
         embedding: {lr: 0.05, l2_sum: 10}
   deepfm:
-    train: {epochs: 3, optimizer: {lr: 0.0003}}
+    train: {epochs: 2, optimizer: {lr: 0.0003}}
   ipnn: &dropout
     model: {dropout: 0.3}
   opnn: *dropout

@@ -13,7 +13,7 @@ data:
     country: categorical
     city: categorical
 train:
-  epochs: 25
+  epochs: 20
   batch_size: 4096
   patience: 2
   plateau_decay: 0.1
@@ -27,14 +27,19 @@ models:
       tables:
         embedding: {lr: 0.5, l2_sum: 2}
   fm:
-    train: &fm
+    train: &fm # the warm-up keeps Adagrad's first steps from scattering wide vectors
+      epochs: 14
+      batch_size: 1024
+      warmup_steps: 100
+      plateau_decay: 0.3
       tables:
-        embedding: {lr: 0.1, l2_sum: 2}
+        embedding: {lr: 0.06, l2_sum: 2}
   ffm:
     model: {dim: 8}
-    train: *fm
+    train: {<<: *fm, epochs: 8}
   afm:
-    train: *fm
+    model: {pair_dropout: 0.2}
+    train: {<<: *fm, epochs: 10}
   afm_dnn:
     model: {batch_norm: true}
     train:
@@ -42,23 +47,27 @@ models:
       tables:
         embedding: {lr: 0.05, l2_sum: 200}
   nfm:
+    model: {hidden: [256], pair_dropout: 0.3}
     train:
-      optimizer: {lr: 0.003}
+      <<: *fm
+      epochs: 16
+      optimizer: {lr: 0.002}
       tables:
-        embedding: {lr: 0.02, l2_sum: 2000}
+        embedding: {lr: 0.03, l2_sum: 200}
   fnn:
     model: {dropout: 0.1, batch_norm: true}
     train:
       tables:
         embedding: {l2_sum: 2000}
       stages:
-        fm: {<<: *fm, epochs: 10}
+        fm: {<<: *fm, epochs: 5}
   snn:
     model: {batch_norm: true}
     train:
       optimizer: {lr: 0.003}
+      plateau_decay: 0.3
       tables:
-        embedding: {lr: 0.1, l2_sum: 20}
+        embedding: {lr: 0.1, l2_sum: 10}
   deepfm:
     model: &mlp {hidden: [256, 128], dropout: 0.2, batch_norm: true}
   deep_crossing: {model: *mlp}
