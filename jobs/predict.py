@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 import pyarrow.parquet as pq
 
+from jobs.cluster import require_visible
 from jobs.ray_session import cluster_address
 from jobs.tasks import MOST_THREADS, map_on_threads, task_map
 from pipeline.config.schema import Schema
@@ -117,9 +118,11 @@ def _on_ray(
     source: Run | Export, schema: Schema, pieces: list[Piece], out: Location
 ) -> Generator[Scored, None, None]:
     """Workers leave their scores beside `out`, since a compressed piece may be of any size."""
+
     scratch = out.parent / f".{out.name}.{uuid.uuid4().hex}.parts"
     try:
         with task_map(RaySettings(), large=True) as map_tasks:
+            require_visible([source.folder, *(piece.file for piece in pieces[:1])])
             for parts in map_tasks(partial(_score_piece, source, schema, scratch), pieces):
                 for file, counts in parts:
                     if not file.exists():
