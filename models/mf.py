@@ -12,7 +12,7 @@ from models.user_item import RatingModel
 
 @dataclass(frozen=True)
 class MFSettings(CheckedSettings):
-    dim: int = 64
+    dim: int = 128
     """Width of each user's and item's vector."""
 
 

@@ -1,6 +1,7 @@
 """The best items that a user has not seen, from tiles of the user × item scores."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
@@ -38,6 +39,11 @@ class Recommender:
         self._users = pl.Series(scorer.encoder.values(self._model.user.name))
         self._items = pl.Series(scorer.encoder.values(self._model.item.name))
         self._titles = read_titles(scorer.folder_of_encoding)
+        bounds = [*range(FIRST_ID, len(self._items), TILE_ITEMS), len(self._items)]
+        self._item_tiles = [
+            (start, stop, self._side(self._model.item, np.arange(start, stop)))
+            for start, stop in pairwise(bounds)
+        ]
         self.users = len(self._users) - FIRST_ID
         titled = () if self._titles is None else ("title",)
         self.columns = ("user", "rank", "item", *titled, "source", "score")
@@ -47,7 +53,7 @@ class Recommender:
         if not 1 <= top <= MOST_TOP:
             raise UserError(f"top must be from 1 to {MOST_TOP:,}, not {top}.")
         names = self._users[FIRST_ID:] if users is None else self._canonical(users)
-        for start in range(0, len(names), TILE_USERS):
+        for start in range(0, len(names) or 1, TILE_USERS):
             some = names[start : start + TILE_USERS]
             yield self._frame(some, self._scorer.encoder.ids(self._model.user.name, some), top)
 
@@ -85,9 +91,7 @@ class Recommender:
         """The highest outputs of each user, and their items."""
         user_side, seen = self._side(self._model.user, users), self._seen[users]
         best, best_items = torch.empty(len(users), 0), torch.empty(len(users), 0, dtype=torch.long)
-        for start in range(FIRST_ID, len(self._items), TILE_ITEMS):
-            stop = min(start + TILE_ITEMS, len(self._items))
-            item_side = self._side(self._model.item, np.arange(start, stop))
+        for start, stop, item_side in self._item_tiles:
             with OneDnnLinear():
                 tile = self._model.score_all(user_side, item_side).contiguous()
             tile.numpy()[~known] = self._popularity[start:stop]

@@ -79,7 +79,7 @@ models:
         bias: {lr: 0.05, l2_sum: 10}
   gmf:
     train: &gmf
-      epochs: 16
+      epochs: 24
       batch_size: 8192
       patience: 3
       plateau_decay: 0.5
@@ -101,10 +101,10 @@ models:
       batch_size: 8192
       patience: 2
       plateau_decay: 0.5
-      optimizer: {name: adam, lr: 0.0005}
+      optimizer: {name: adam, lr: 0.0002}
       tables:
-        embedding: {lr: 0.02, l2_sum: 3}
-        mlp: {lr: 0.01, l2_sum: 2}
+        embedding: {lr: 0.02, l2_sum: 5}
+        mlp: {lr: 0.005, l2_sum: 5}
       stages:
         gmf: *gmf
         mlp: {<<: *ncf_mlp, epochs: 4}
