@@ -19,7 +19,7 @@ from pipeline.data.synth import write_criteo
 from pipeline.storage import Location
 
 # Every value may enter a vocabulary, so the cap is all that bounds them.
-SETTINGS = ["data.min_count=1", "data.max_size=100000", "ray.address=local"]
+SETTINGS = ["data.min_count=1", "data.max_size=100000"]
 TRAINING = ["train.epochs=1", "train.batch_size=4096", "model.name=fm", "tracking.enabled=false"]
 
 TERABYTE_ROWS = 4.4e9
@@ -75,15 +75,17 @@ def main() -> None:
     parser.add_argument("overrides", nargs="*", help="key=value settings")
     parser.add_argument("--rows", type=int, nargs=2, default=[2_000_000, 20_000_000])
     parser.add_argument("--train", action="store_true", help="also measure an epoch of training")
+    parser.add_argument("--threads", action="store_true", help="do not insist on Ray")
     options = parser.parse_args()
 
+    way = [] if options.threads else ["ray.address=local"]
     results: dict = {"prepare": {}, "train": {}} if options.train else {"prepare": {}}
     for rows in options.rows:
         with tempfile.TemporaryDirectory() as folder:
             data, workdir = Path(folder) / "criteo.tsv", Path(folder) / "workdir"
             write_criteo(Location.of(data), rows, kaggle=True, unique_column=True)
             for name, by_rows in results.items():
-                settings = [f"data.path={data}", *SETTINGS, *TRAINING, *options.overrides]
+                settings = [f"data.path={data}", *SETTINGS, *TRAINING, *way, *options.overrides]
                 by_rows[rows] = measure([CROSSFIELD, name, "criteo", *settings], workdir)
     few, many = options.rows
     for name, by_rows in results.items():

@@ -27,23 +27,26 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         data = raw_rows(options, Path(folder))
-        ours, peers = [], []
-        for _ in range(options.repeats):  # in turns, so that both meet the same machine
+        ways = {"crossfield": [], "crossfield_on_ray": ["ray.address=local"]}
+        runs: dict[str, list] = {way: [] for way in ways}
+        peers = []
+        for _ in range(options.repeats):  # in turns, so that all meet the same machine
             peers.append(float(subprocess.check_output([sys.executable, "-P", options.peer, data])))
-            ours.append(run_crossfield(data, options.overrides))
+            for way, settings in ways.items():
+                runs[way].append(run_crossfield(data, [*settings, *options.overrides]))
 
-    seconds = {
-        "polars": peers,
-        "crossfield": [result["seconds"]["prepare"] for result in ours],
-        "crossfield_whole_command": [result["seconds"]["total"] for result in ours],
-    }
-    medians = {name: statistics.median(times) for name, times in seconds.items()}
     result = {
-        "rows": sum(ours[0]["rows"].values()),
+        "rows": sum(runs["crossfield"][0]["rows"].values()),
         "synthetic": not options.data,
-        "seconds": {name: [round(time, 2) for time in times] for name, times in seconds.items()},
-        "times_the_peer": round(medians["polars"] / medians["crossfield"], 2),
+        "polars": {"seconds": [round(seconds, 2) for seconds in peers]},
     }
+    for way, results in runs.items():
+        seconds = [run["seconds"]["prepare"] for run in results]
+        result[way] = {
+            "seconds": [round(each, 2) for each in seconds],
+            "whole_command_seconds": [round(run["seconds"]["total"], 2) for run in results],
+            "times_the_peer": round(statistics.median(peers) / statistics.median(seconds), 2),
+        }
     print(json.dumps(result, indent=1))
 
 

@@ -3,7 +3,8 @@
 import time
 from dataclasses import dataclass
 
-from jobs.tasks import task_map
+from jobs.cluster import check_storage
+from jobs.tasks import CPUS, MOST_THREADS, task_map
 from pipeline.config.settings import Settings
 from pipeline.data.manifest import Dataset
 from pipeline.data.prepare.build import build_dataset, is_prepared, reuse_dataset
@@ -13,7 +14,9 @@ from pipeline.data.prepare.size import check_disk, estimate_cells
 from pipeline.events import Listener, Notice, ignore
 from pipeline.storage import Location
 
-RAY_FROM_CELLS = 60_000_000  # less is done before a private Ray would have started
+# From here on, the seconds that a private Ray takes to start matter little. It pays sooner on a
+# machine with more CPUs than threads can use.
+RAY_FROM_CELLS = 60e6 if CPUS > MOST_THREADS else 1e9
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ def prepare(settings: Settings, listener: Listener = ignore) -> Prepared:
     check_disk(folder, cells, listener)
     planning = time.perf_counter() - start
     with task_map(settings.ray, large=cells >= RAY_FROM_CELLS) as map_tasks:
+        check_storage(settings, [files[0] for files in inputs.files.values()])
         start = time.perf_counter()
         dataset = build_dataset(inputs, folder, map_tasks, listener)
         return Prepared(dataset, planning + time.perf_counter() - start, reused=False)

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pickle
+import threading
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -12,13 +13,14 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from pipeline.errors import UserError
-from pipeline.tasks import Item, MapTasks, Result
+from pipeline.tasks import Item, MapTasks, Result, this_thread
 
 if TYPE_CHECKING:
     from pipeline.config.settings import RaySettings
 
+CPUS = len(os.sched_getaffinity(0))
 TASKS_A_CPU = 4  # under way or waiting to be taken, so that one slow task idles no CPU
-MOST_THREADS = 8  # beyond this, threads mostly wait for Python's lock
+MOST_THREADS = 8  # threads share Python's lock, so more CPUs are left to Ray's processes
 
 
 @contextlib.contextmanager
@@ -34,13 +36,15 @@ def task_map(settings: "RaySettings", large: bool) -> Iterator[MapTasks]:
 
 
 def map_on_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    threads = min(os.cpu_count() or 1, MOST_THREADS)
-    pool = ThreadPoolExecutor(threads)
+    threads = min(CPUS, MOST_THREADS)
+    abandoned = threading.Event()
+    pool = ThreadPoolExecutor(threads, "task", setattr, (this_thread, "abandoned", abandoned))
     try:
         started = (pool.submit(function, item) for item in items)
         for future in _ahead(started, TASKS_A_CPU * threads):
             yield future.result()
     finally:
+        abandoned.set()
         pool.shutdown(cancel_futures=True)
 
 

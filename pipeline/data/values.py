@@ -14,7 +14,7 @@ import pyarrow as pa
 
 FIRST_ID = 2  # after the missing and the unseen id
 HASH_MASK = 2**64 - 1  # a table's hash only says where to look first, so any mask is correct
-_NOTHING = np.empty(0, np.uint8)
+_NOTHING, _PADDING = np.empty(0, np.uint8), np.zeros(16, np.uint8)
 _kernel = numba.njit(cache=True, nogil=True)
 
 
@@ -98,7 +98,7 @@ def compact(array: pa.Array) -> pa.Array:
 
 class _Cells(NamedTuple):
     words: np.ndarray  # [N, 2]
-    heap: np.ndarray  # the data buffers, joined
+    heap: np.ndarray  # the data buffers, joined: `heap[i]` is the 8 bytes from byte i on
     starts: np.ndarray  # of each data buffer in the heap
     valid: np.ndarray  # a bit for each cell; empty if none is null
 
@@ -112,14 +112,15 @@ class _Cells(NamedTuple):
         else:
             words = np.empty((len(array), 2), np.uint64)
             words[:, 0], words[:, 1] = 8, np.frombuffer(cells, np.uint64, len(array))
-        heap = np.concatenate([_NOTHING, *(np.frombuffer(part, np.uint8) for part in data)])
+        joined = np.concatenate([*(np.frombuffer(part, np.uint8) for part in data), _PADDING])
+        heap = np.ndarray(len(joined) - 7, np.uint64, joined, strides=(1,))
         starts = np.array([0, *map(len, data)]).cumsum()
         bits = np.frombuffer(valid, np.uint8).copy() if array.null_count else _NOTHING
         words.flags.writeable = False  # one type for Numba, so one compilation
         return cls(words, heap, starts, bits)
 
 
-_HALF, _LOW = np.uint64(32), np.uint64(0xFFFFFFFF)
+_HALF, _LOW, _BYTE = np.uint64(32), np.uint64(0xFFFFFFFF), np.uint64(0xFF)
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _FNV_BASIS, _FNV_PRIME = np.uint64(0xCBF29CE484222325), np.uint64(0x100000001B3)
 
@@ -139,9 +140,10 @@ def _probe(
         head, tail = words[row, 0], words[row, 1]
         length, start, mixed = np.int64(head & _LOW), 0, tail
         if length > 12:
-            start, mixed = starts[tail & _LOW] + np.int64(tail >> _HALF), _FNV_BASIS
-            for at in range(start, start + length):
-                mixed = (mixed ^ heap[at]) * _FNV_PRIME
+            start = starts[tail & _LOW] + np.int64(tail >> _HALF)
+            mixed = heap[start + length - 8]
+            for at in range(start, start + length - 8, 8):
+                mixed = (mixed ^ (mixed >> _HALF)) * _ODD + heap[at]
         mixed = mixed ^ (head * _ODD)
         slot = (((mixed ^ (mixed >> _HALF)) * _ODD) >> _HALF) & hash_mask & last_slot
         while True:
@@ -154,10 +156,11 @@ def _probe(
                     if other == tail:
                         break
                 else:
-                    there, same = known_starts[other & _LOW] + np.int64(other >> _HALF), 0
-                    while same < length and known_heap[there + same] == heap[start + same]:
-                        same += 1
-                    if same == length:
+                    there = known_starts[other & _LOW] + np.int64(other >> _HALF)
+                    unlike = known_heap[there + length - 8] ^ heap[start + length - 8]
+                    for at in range(0, length - 8, 8):
+                        unlike |= known_heap[there + at] ^ heap[start + at]
+                    if not unlike:
                         break
             slot = (slot + np.uint64(1)) & last_slot
         if found:
@@ -178,7 +181,7 @@ def _fnv1a(words: Any, inline: Any, heap: Any, starts: Any, hashes: Any) -> None
         if length > 12:
             start = starts[tail & _LOW] + np.int64(tail >> _HALF)
             for at in range(start, start + length):
-                mixed = (mixed ^ heap[at]) * _FNV_PRIME
+                mixed = (mixed ^ (heap[at] & _BYTE)) * _FNV_PRIME
         else:
             for at in range(4, 4 + length):
                 mixed = (mixed ^ inline[row, at]) * _FNV_PRIME

@@ -1,5 +1,6 @@
 """On a real private Ray, with input and workdir on a local S3 server."""
 
+import time
 from pathlib import Path
 
 import boto3
@@ -13,6 +14,7 @@ from pipeline.config.settings import RaySettings
 from pipeline.data.prepare import digest
 from pipeline.errors import UserError
 from pipeline.storage import Location
+from pipeline.tasks import stop_if_abandoned
 from tests.prepare.support import contents, numbered_rows, settings_for, small_tasks, write_csv
 
 COLUMNS = {"y": "label", "a": "categorical", "n": {"role": "dense", "bucket": True}}
@@ -66,3 +68,20 @@ def test_a_map_keeps_order_and_draws_few_items_ahead():
     assert [next(results), next(results)] == [0, -1]
     assert len(drawn) < 40
     assert list(results) == [-n for n in range(2, 1000)]
+
+
+def test_a_failure_stops_the_long_tasks_of_other_threads():
+    finished = []
+
+    def task(number):
+        if number == 0:
+            time.sleep(0.1)
+            raise UserError("bad row")
+        for _ in range(1000):
+            stop_if_abandoned()
+            time.sleep(0.01)
+        finished.append(number)
+
+    with pytest.raises(UserError, match="bad row"):
+        list(map_on_threads(task, range(2)))
+    assert not finished

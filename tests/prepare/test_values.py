@@ -13,7 +13,10 @@ from tests.prepare import oracles
 TEXTS = st.lists(
     st.none()
     | st.builds(
-        str.__add__, st.sampled_from(["", "x" * 10, "x" * 40]), st.text("ab\0é", max_size=3)
+        lambda before, text, after: "x" * before + text + "y" * after,
+        st.sampled_from([0, 5, 10, 40]),
+        st.text("ab\0é", max_size=2),
+        st.sampled_from([0, 9]),
     ),
     max_size=60,
 )

@@ -16,6 +16,7 @@ from pipeline.data.raw.pieces import Piece
 from pipeline.data.raw.reader import Rejected, read_piece
 from pipeline.data.values import coded, to_arrow
 from pipeline.storage import Location
+from pipeline.tasks import stop_if_abandoned
 
 LOT_BYTES = 8 << 20
 CHUNK_CELLS = 2 << 20  # at which small frames are no longer joined
@@ -90,6 +91,7 @@ class _Stager:
         rejects, chunks = Rejects(self.rejected, index), []
         frames = (frame for source in lot for frame in self._read(source, rejects))
         for number, frame in enumerate(_joined(frames) if len(lot) > 1 else frames):
+            stop_if_abandoned()
             name = f"{index}-{number}.arrow"
             chunks.append((name, len(frame), self._write(frame, self.folder / name)))
         return {"chunks": chunks, "rejected": rejects.count}
