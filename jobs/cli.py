@@ -28,7 +28,10 @@ def build_app(arguments: list[str]) -> typer.Typer:
     app.callback()(prepare_environment)
     chosen = [name for name in arguments[:1] if name in COMMANDS]
     for name in chosen or COMMANDS:
-        app.command(name)(pkgutil.resolve_name(f"jobs.commands.{name}:command"))
+        passes_options_on = {"ignore_unknown_options": name == "submit"}
+        app.command(name, context_settings=passes_options_on)(
+            pkgutil.resolve_name(f"jobs.commands.{name}:command")
+        )
     return app
 
 

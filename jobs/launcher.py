@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -11,7 +10,8 @@ from functools import partial
 import torch
 
 from jobs import torchrun
-from jobs.ray_session import cluster_address, ray_session
+from jobs.cluster import cluster_resources, cluster_session
+from jobs.ray_session import cluster_address, is_connected, on_sigterm, ray_session
 from jobs.resources import Node, Resources, choose_resources
 from jobs.worker import Job, Result, StopCheck, work
 from pipeline.config.settings import Settings
@@ -19,26 +19,18 @@ from pipeline.events import Listener
 from pipeline.training.worker import lone_process_group
 
 Launch = Callable[[Job, Listener], Result]
+Start = Callable[[Job, Listener, StopCheck], Result]
 
 
 @contextlib.contextmanager
 def launcher(settings: Settings) -> Iterator[Launch]:
     """Refuses on entry what can never be had, before there is a run."""
-    with contextlib.ExitStack() as stack:
-        start: Callable[[Job, Listener, StopCheck], Result]
-        if torchrun.is_active():
-            start = torchrun.lead
-        elif _stays_here(settings) and (local := local_resources(settings)).workers == 1:
-            start = partial(_in_this_process, local)
-        else:
-            from jobs import ray_train
-
-            stack.enter_context(ray_session(settings.ray))
-            start = partial(ray_train.train_on_ray, ray_train.cluster_resources(settings))
+    with _starter(settings) as start:
 
         def launch(job: Job, listener: Listener) -> Result:
-            with stop_on_sigterm() as should_stop:
-                return start(job, listener, should_stop)
+            asked = threading.Event()
+            with on_sigterm(asked.set):
+                return start(job, listener, asked.is_set)
 
         yield launch
 
@@ -49,23 +41,27 @@ def local_resources(settings: Settings) -> Resources:
 
 
 @contextlib.contextmanager
-def stop_on_sigterm() -> Iterator[StopCheck]:
-    asked = threading.Event()
-    if threading.current_thread() is not threading.main_thread():
-        yield asked.is_set
-        return
-    previous = signal.signal(signal.SIGTERM, lambda *_: asked.set())
-    try:
-        yield asked.is_set
-    finally:
-        signal.signal(signal.SIGTERM, previous)
+def _starter(settings: Settings) -> Iterator[Start]:
+    if torchrun.is_active():
+        yield torchrun.lead(settings)
+    elif _stays_here(settings) and (local := local_resources(settings)).workers == 1:
+        yield partial(_in_this_process, local)
+    else:
+        private = not (cluster_address(settings.ray) or is_connected())
+        with cluster_session(settings), ray_session(settings.ray):
+            from jobs.ray_train import ray_trainer
+
+            resources = local_resources(settings) if private else cluster_resources(settings)
+            with ray_trainer(resources) as start:
+                yield start
 
 
 def _stays_here(settings: Settings) -> bool:
     """On a lone machine, or inside a Ray actor, such as a trial, that already holds resources."""
-    ray = sys.modules.get("ray")
-    in_actor = bool(ray and ray.is_initialized() and ray.get_runtime_context().get_actor_id())
-    return in_actor or not cluster_address(settings.ray)
+    if is_connected() and (settings.train.workers or 1) > 1:
+        return False
+    in_actor = is_connected() and sys.modules["ray"].get_runtime_context().get_actor_id()
+    return bool(in_actor) or not cluster_address(settings.ray)
 
 
 def _in_this_process(

@@ -1,171 +1,134 @@
-"""Runs a job's workers through Ray Train, which restarts them from the last checkpoint."""
+"""The driver's side of a job on Ray Train, which restarts workers from the last checkpoint."""
 
-import logging
-import os
-import signal
-import threading
-import uuid
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import ray
-import ray.train
-from ray.train.torch import TorchConfig, TorchTrainer, get_device
 
-from jobs.ray_session import cluster_address
-from jobs.resources import Node, Resources, choose_resources
-from jobs.worker import Job, Result, StopCheck, work
-from pipeline.config.settings import Settings
-from pipeline.errors import Stopped, UserError
+from jobs.ray_session import TERMINATED
+from jobs.resources import Resources
+from jobs.worker import Job, Result, StopCheck
+from pipeline.errors import UserError
 from pipeline.events import Event, Listener, Notice
-from pipeline.training.worker import backend_for
 
 POLL_SECONDS = 0.2
+QUIET_SECONDS = 45  # without workers, before the user is told why nothing happens
+WAIT_MINUTES = 60  # without workers, before the job gives up
+
+Outcome = Result | BaseException
 
 
-class Mailbox:
-    """Carries events and the outcome to the driver, and a request to stop to the workers."""
+class Supervisor:
+    """An actor that owns the Ray Train run, so that killing it ends every process of the run.
+
+    It also carries events and the outcome to the driver, and a request to stop to the workers.
+    """
 
     def __init__(self) -> None:
+        from jobs import ray_workers  # Ray Train loads while the driver prepares the data
+
+        self._fit = ray_workers.fit
         self._events: list[Event] = []
-        self._outcome: Result | BaseException | None = None
-        self._stop = False
-        self._attempts = 0
+        self._outcome: Outcome | None = None
+        self._reservation: Any = None
+        self._running = self._stopping = False
+        self._workers = self._failures = 0
 
-    def begin(self, workers: int) -> None:
-        self._attempts += 1
-        if self._attempts > 1:
-            text = f"A worker failed. Restarting from the last checkpoint with {workers} workers."
-            self._events.append(Notice(text))
+    def fit(self, job: Job, resources: Resources) -> None:
+        self._most_restarts = job.settings.train.max_restarts
+        self._fit(job, resources, ray.get_runtime_context().current_actor)
 
-    def post(self, event: Event) -> bool:
+    def began(self, workers: int, reservation: Any) -> None:
+        if self._workers not in (0, workers):
+            self.post(Notice(f"Going on with {workers} of the workers."))
+        self._running, self._workers, self._reservation = True, workers, reservation
+
+    def failed(self, cause: str) -> None:
+        self._running = False
+        self._failures += 1
+        if self._outcome is None and self._failures <= self._most_restarts:
+            count = f"{self._failures} of at most {self._most_restarts}"
+            self.post(Notice(f"{cause} Restarting from the last checkpoint ({count})."))
+
+    def post(self, event: Event) -> None:
         self._events.append(event)
-        return self._stop
 
-    def collect(self, stop: bool) -> list[Event]:
-        events, self._events, self._stop = self._events, [], stop
-        return events
-
-    def settle(
-        self, outcome: Result | BaseException | None = None
-    ) -> Result | BaseException | None:
-        """The first outcome stands."""
+    def settle(self, outcome: Outcome) -> None:
+        """The first outcome stands: what the other ranks raise next only follows from it."""
         if self._outcome is None:
             self._outcome = outcome
-        return self._outcome
+
+    def is_stopping(self) -> bool:
+        return self._stopping
+
+    def reservation(self) -> Any:
+        return self._reservation
+
+    def collect(self, stop: bool) -> tuple[list[Event], bool, Outcome | None]:
+        self._stopping = stop
+        outcome = self._outcome  # read first, so that no event before it is missed
+        events = [self._events.pop(0) for _ in range(len(self._events))]
+        return events, self._running, outcome
 
 
-def cluster_resources(settings: Settings) -> Resources:
-    nodes = [
-        Node(int(node["Resources"].get("CPU", 0)), int(node["Resources"].get("GPU", 0)))
-        for node in ray.nodes()
-        if node["Alive"]
-    ]
-    where = "the cluster" if cluster_address(settings.ray) else "this machine"
-    return choose_resources(settings.train, nodes, where)
-
-
-def train_on_ray(
-    resources: Resources, job: Job, listener: Listener, should_stop: StopCheck
-) -> Result:
-    logging.getLogger("ray.train").setLevel(logging.CRITICAL)
-    os.environ.setdefault(
-        "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.5"
-    )  # also how soon the end is seen
+@contextlib.contextmanager
+def ray_trainer(resources: Resources) -> Iterator[Callable[[Job, Listener, StopCheck], Result]]:
     beside_driver = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-    mailbox = ray.remote(num_cpus=0, label_selector=beside_driver)(Mailbox).remote()
-    relay = _Relay(mailbox, listener, should_stop)
-    scratch = job.run.folder / "ray-train"
-    interrupt_handler = signal.getsignal(signal.SIGINT)
-    relay.start()
+    # One thread runs `fit`. The other takes the remaining calls, in order.
+    actor = ray.remote(num_cpus=0, label_selector=beside_driver, concurrency_groups={"fit": 1})
+    supervisor = actor(Supervisor).remote()
     try:
-        _trainer(resources, job, mailbox, scratch.resolve()).fit()
-        outcome = ray.get(mailbox.settle.remote())
-    except ray.train.TrainingFailedError as error:
-        outcome = ray.get(mailbox.settle.remote(error))
-    except SystemExit:  # how Ray Train ends after Ctrl-C
-        raise KeyboardInterrupt from None
+        yield partial(_train, supervisor, resources)
     finally:
-        if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGINT, interrupt_handler)
-        relay.finish()
-        ray.kill(mailbox)
-        scratch.delete()
-    if relay.error or isinstance(outcome, BaseException):
-        raise relay.error or outcome
-    return outcome
+        ray.kill(supervisor)
 
 
-def _trainer(
-    resources: Resources, job: Job, mailbox: Any, storage: tuple[Any, str]
-) -> TorchTrainer:
-    train = job.settings.train
-    elastic = train.min_workers not in (None, resources.workers)
-    return TorchTrainer(
-        lambda: _work(job, resources, mailbox),
-        torch_config=TorchConfig(backend=backend_for(resources.device)),
-        scaling_config=ray.train.ScalingConfig(
-            num_workers=(train.min_workers, resources.workers) if elastic else resources.workers,
-            use_gpu=resources.device == "cuda",
-            resources_per_worker={"CPU": resources.cpus_per_worker},
-        ),
-        run_config=ray.train.RunConfig(
-            name=uuid.uuid4().hex,  # a name that Ray Train has seen would resume its old state
-            storage_filesystem=storage[0],
-            storage_path=storage[1],
-            failure_config=ray.train.FailureConfig(
-                max_failures=train.max_restarts,
-                controller_failure_limit=train.max_restarts,
-                max_preemption_failures=train.max_restarts,
-            ),
-        ),
-    )
-
-
-def _work(job: Job, resources: Resources, mailbox: Any) -> None:
-    if ray.get(mailbox.settle.remote()) is not None:
-        return  # a restart cannot mend a user's mistake
-    context = ray.train.get_context()
-    if context.get_world_rank() == 0:
-        mailbox.begin.remote(context.get_world_size())
-    stop, reply = False, None
-
-    def post(event: Event) -> None:
-        nonlocal stop, reply
-        stop = stop or bool(reply and ray.get(reply))  # the earlier reply, long since there
-        reply = mailbox.post.remote(event)
-
+def _train(
+    supervisor: Any, resources: Resources, job: Job, listener: Listener, should_stop: StopCheck
+) -> Result:
+    fitting = supervisor.fit.options(concurrency_group="fit").remote(job, resources)
     try:
-        result = work(job, get_device(), resources.cpus_per_worker, post, lambda: stop)
-    except Stopped as stopped:
-        ray.get(mailbox.settle.remote(stopped))
-    except UserError as error:
-        ray.get(mailbox.settle.remote(error))
-        raise  # the other ranks may be waiting for this one
-    else:
-        if context.get_world_rank() == 0:
-            ray.get(mailbox.settle.remote(result))
+        outcome = _follow(supervisor, fitting, resources, listener, should_stop)
+        if isinstance(outcome, BaseException):
+            raise outcome
+        return outcome
+    finally:
+        with contextlib.suppress(ray.exceptions.RayError):
+            # Ray would keep the workers' cores and GPUs reserved until this process exits.
+            reservation = ray.get(supervisor.reservation.remote(), timeout=2)
+            ray.kill(supervisor)
+            if reservation:
+                ray.util.remove_placement_group(reservation)
+        (job.run.folder / "ray-train").delete()
 
 
-class _Relay(threading.Thread):
-    """Hands the workers' events to the driver's listener. One that raises stops the run."""
-
-    def __init__(self, mailbox: Any, listener: Listener, should_stop: StopCheck) -> None:
-        super().__init__(daemon=True)
-        self._mailbox, self._listener, self._should_stop = mailbox, listener, should_stop
-        self._finishing = threading.Event()
-        self.error: BaseException | None = None
-
-    def run(self) -> None:
-        last = False
-        while not last:
-            last = self._finishing.wait(POLL_SECONDS)
-            stop = self._should_stop() or self.error is not None
-            try:
-                for event in ray.get(self._mailbox.collect.remote(stop)):
-                    self._listener(event)
-            except BaseException as error:
-                self.error = self.error or error
-
-    def finish(self) -> None:
-        self._finishing.set()
-        self.join()
+def _follow(
+    supervisor: Any, fitting: Any, resources: Resources, listener: Listener, should_stop: StopCheck
+) -> Outcome:
+    gpu = " and a GPU" * (resources.device == "cuda")
+    wanted = f"{resources.workers} workers with {resources.cpus_per_worker} cores{gpu} each"
+    last_running, told = time.monotonic(), False
+    while True:
+        ended, _ = ray.wait([fitting], timeout=POLL_SECONDS)
+        events, running, outcome = ray.get(supervisor.collect.remote(should_stop()))
+        for event in events:
+            listener(event)
+        if outcome is not None:
+            return outcome
+        ray.get(ended)  # raises what went wrong in Ray Train itself
+        waited = time.monotonic() - last_running
+        if running:
+            last_running, told = time.monotonic(), False
+        elif should_stop():
+            return SystemExit(TERMINATED)  # there is nothing to save
+        elif waited > WAIT_MINUTES * 60:
+            return UserError(
+                f"Ray found no room for {wanted} in {WAIT_MINUTES} minutes. Resume the run when "
+                "there is, or with a lower train.workers or train.min_workers."
+            )
+        elif waited > QUIET_SECONDS and not told:
+            listener(Notice(f"Waiting up to {WAIT_MINUTES} minutes for Ray to start {wanted}."))
+            told = True

@@ -1,5 +1,6 @@
 """From the settings and the hardware at hand to a number of workers and their device."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pipeline.config.train import CudaSettings, TrainSettings
@@ -20,8 +21,15 @@ class Resources:
     cpus_per_worker: int
 
 
-def choose_resources(settings: TrainSettings, nodes: list[Node], where: str) -> Resources:
-    """Every GPU by default, else one worker on all cores. `where` names the hardware in errors."""
+def choose_resources(
+    settings: TrainSettings, up: list[Node], where: str, at_most: Sequence[Node] = ()
+) -> Resources:
+    """Every GPU by default, else one worker on all cores. `where` names the hardware in errors.
+
+    `at_most` is an autoscaling cluster at full size. The default there is the GPUs that are up,
+    or else one node's, since a job should not rent the whole cluster unasked.
+    """
+    nodes = list(at_most) or up
     gpus = sum(node.gpus for node in nodes)
     device = settings.device if settings.device != "auto" else "cuda" if gpus else "cpu"
     on_gpus = device == "cuda"
@@ -29,7 +37,8 @@ def choose_resources(settings: TrainSettings, nodes: list[Node], where: str) -> 
         raise UserError(f"train.device=cuda, but {where} has no GPU that torch can use.")
     if not on_gpus and settings.cuda != CudaSettings():
         raise UserError("train.cuda settings have no effect on CPU workers. Remove them.")
-    workers = settings.workers or (min(gpus, LANES) if on_gpus else 1)
+    at_hand = sum(node.gpus for node in up) or max(node.gpus for node in nodes)
+    workers = settings.workers or (min(at_hand, LANES) if on_gpus else 1)
     least = settings.min_workers or workers
     if workers > LANES:
         raise UserError(f"train.workers={workers}: the most is {LANES}.")
@@ -39,13 +48,17 @@ def choose_resources(settings: TrainSettings, nodes: list[Node], where: str) -> 
     def room(cpus: int) -> int:
         return sum(min(node.cpus // cpus, node.gpus if on_gpus else workers) for node in nodes)
 
-    shares = [cpus for cpus in range(1, max(n.cpus for n in nodes) + 1) if room(cpus) >= workers]
+    most = max(node.cpus for node in nodes)
+    if on_gpus:  # no more than a GPU's share, or the node's other GPUs would be stranded
+        most = min(node.cpus // node.gpus for node in nodes if node.gpus)
+    shares = [cpus for cpus in range(1, most + 1) if room(cpus) >= workers]
     cpus = settings.cpus_per_worker or max(shares, default=1)
     if room(cpus) < least:
         raise UserError(
             f"{least} workers need {least * cpus} cores ({cpus} each)"
             f"{f' and {least} GPUs' if on_gpus else ''}, but {where} has "
-            f"{sum(node.cpus for node in nodes)} cores and {gpus} GPUs. "
+            f"{sum(node.cpus for node in nodes)} cores and {gpus} GPUs"
+            f"{' at full size' if at_most else ''}. "
             "Lower train.workers or train.cpus_per_worker."
         )
     return Resources(workers, device, cpus)

@@ -1,14 +1,21 @@
 """Under `torchrun`: the first rank prepares and tracks, and hands the job to the others."""
 
 import os
+import pickle
 import signal
+from collections.abc import Callable
 from datetime import timedelta
-from typing import Any
+from typing import TYPE_CHECKING
 
+from jobs.cluster import marker_in, require_shared_tracking, unshared_workdir
 from jobs.worker import Job, Result, StopCheck, work
 from pipeline.config.settings import Settings
 from pipeline.errors import UserError
 from pipeline.events import Listener, ignore
+from pipeline.storage import Location
+
+if TYPE_CHECKING:
+    from torch.distributed import Store
 
 PREPARATION_TIMEOUT = timedelta(days=2)  # how long the other ranks wait for the first
 
@@ -21,46 +28,70 @@ def is_follower() -> bool:
     return is_active() and os.environ["RANK"] != "0"
 
 
-def lead(job: Job, listener: Listener, should_stop: StopCheck) -> Result:
-    return _work_in_group(job.settings, job, listener, should_stop)
+def lead(settings: Settings) -> Callable[[Job, Listener, StopCheck], Result]:
+    """Checks the other ranks at once, and gives the function that sets them to work."""
+    workers = int(os.environ["WORLD_SIZE"])
+    if settings.train.workers not in (None, workers):
+        raise UserError(
+            f"train.workers={settings.train.workers}, but torchrun started {workers} processes. "
+            f"Set train.workers={workers}."
+        )
+    if _local_workers() < workers:
+        require_shared_tracking(settings)
+    store = _store()
+    with marker_in(settings.workdir) as marker:
+        store.set("marker", marker.uri)
+        for rank in range(1, workers):
+            if store.get(f"sees-marker/{rank}") != b"True":
+                raise unshared_workdir(settings.workdir, f"Rank {rank}")
+
+    def start(job: Job, listener: Listener, should_stop: StopCheck) -> Result:
+        store.set("job", pickle.dumps(job))  # type: ignore[arg-type]
+        return _work_in_group(store, job, listener, should_stop)
+
+    return start
 
 
 def follow(settings: Settings) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's handler cannot end a wait in torch
+    store = _store()
+    marker = Location(store.get("marker").decode())
+    store.set(f"sees-marker/{os.environ['RANK']}", str(marker.exists()))
+    store.wait(["job"], PREPARATION_TIMEOUT)
     # torchrun sends SIGTERM to every rank. The first one asks the others to save and stop.
-    signal.signal(signal.SIGTERM, lambda *_: _exit_unless_training())
-    _work_in_group(settings, None, ignore, lambda: False)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    _work_in_group(store, pickle.loads(store.get("job")), ignore, lambda: False)
 
 
-def _exit_unless_training() -> None:
+def _local_workers() -> int:
+    return int(os.environ.get("LOCAL_WORLD_SIZE", os.environ["WORLD_SIZE"]))
+
+
+def _store() -> "Store":
     import torch.distributed as dist
 
-    if not dist.is_initialized():
-        raise SystemExit(128 + signal.SIGTERM)
+    store, _, _ = next(dist.rendezvous("env://"))
+    return dist.PrefixStore(f"attempt-{os.environ.get('TORCHELASTIC_RESTART_COUNT')}", store)
 
 
-def _work_in_group(
-    settings: Settings, job: Job | None, listener: Listener, should_stop: StopCheck
-) -> Result:
+def _work_in_group(store: "Store", job: Job, listener: Listener, should_stop: StopCheck) -> Result:
     import torch
     import torch.distributed as dist
 
     from pipeline.training.worker import backend_for
 
-    train, workers = settings.train, int(os.environ["WORLD_SIZE"])
-    if train.workers not in (None, workers):
-        raise UserError(f"train.workers={train.workers}, but torchrun started {workers} processes.")
+    train, rank, workers = job.settings.train, os.environ["RANK"], os.environ["WORLD_SIZE"]
     on_gpu = train.device == "cuda" or (train.device == "auto" and torch.cuda.is_available())
+    if on_gpu and torch.cuda.device_count() < _local_workers():
+        raise UserError(
+            f"torchrun started {_local_workers()} processes on a machine with "
+            f"{torch.cuda.device_count()} GPUs. Start fewer, or set train.device=cpu."
+        )
     device = torch.device(f"cuda:{os.environ['LOCAL_RANK']}" if on_gpu else "cpu")
-    dist.init_process_group(backend_for(device.type), timeout=PREPARATION_TIMEOUT)
+    threads = train.cpus_per_worker or max(len(os.sched_getaffinity(0)) // _local_workers(), 1)
+    backend = backend_for(device.type)
+    dist.init_process_group(backend, store=store, rank=int(rank), world_size=int(workers))
     try:
-        shared: list[Any] = [job]
-        dist.broadcast_object_list(shared, device=torch.device("cpu"))
-        job = shared[0]
-        assert job is not None
-        if not (job.run.folder / "run.json").exists():
-            raise UserError(
-                f"Not every node can see {job.run.folder}. Set workdir to shared storage."
-            )
-        return work(job, device, train.cpus_per_worker, listener, should_stop)
+        return work(job, device, threads, listener, should_stop)
     finally:
         dist.destroy_process_group()

@@ -1,0 +1,133 @@
+"""Packs a command for another machine: the code, the small files that it names, its arguments."""
+
+import json
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import typer
+import yaml
+
+from jobs.cli import build_app
+from jobs.environment import PACKAGES, ROOT
+from pipeline.config.base import absolute
+from pipeline.config.load import flatten, load_settings, parse_overrides, preset_names
+from pipeline.config.model import user_model_file
+from pipeline.errors import UserError
+from pipeline.tracking.secrets import redact
+
+COMMANDS = ("train", "prepare", "resume", "compare", "tune", "predict")
+PATH_KEYS = ("workdir", "data.path", "data.valid", "data.test", "data.test_negatives")
+RUN_KEYS = ("train.init_from", "data.vocabulary_from")
+
+
+def pack(words: Sequence[str], folder: Path) -> list[str]:
+    """Fills `folder`, and gives the arguments to run there.
+
+    Ray deletes a job's folder, so every other path is made absolute, as it is on this machine.
+    """
+    name, *rest = words if words[0] in COMMANDS else ["train", *words]
+    _refuse_credentials(rest, "An argument")
+    command = typer.main.get_command(build_app([name])).commands[name]  # type: ignore[attr-defined]
+    values = command.make_context(name, rest).params
+    _Packer(folder).relocate(values)
+    for package in PACKAGES:
+        shutil.copytree(ROOT / package, folder / package, ignore=_not_source)
+    shutil.copy(ROOT / "crossfield.py", folder)
+
+    options, arguments = [], []
+    for parameter in command.params:
+        value, flag = values.get(parameter.name), parameter.opts[0]
+        listed = [] if value is None else value if isinstance(value, list | tuple) else [value]
+        if not flag.startswith("-"):
+            arguments += listed
+        elif isinstance(value, bool):
+            options += [flag] if value else parameter.secondary_opts
+        else:
+            options += [f"{flag}={item}" for item in listed]
+    return [name, *options, *arguments]
+
+
+def _not_source(folder: str, names: list[str]) -> list[str]:
+    return [
+        name
+        for name in names
+        if not (name.endswith((".py", ".yaml")) or Path(folder, name).is_dir())
+        or name == "__pycache__"
+    ]
+
+
+def _refuse_credentials(texts: Sequence[str], where: str) -> None:
+    if any(redact(text) != text for text in texts):
+        raise UserError(
+            f"{where} holds credentials, which Ray would keep with the job. Put them in the "
+            "cluster's environment, or pass a variable on with --env NAME."
+        )
+
+
+def _run_reference(reference: str) -> str:
+    return absolute(reference) if "/" in reference or os.path.isdir(reference) else reference
+
+
+class _Packer:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._shipped: dict[Path, str] = {}
+
+    def relocate(self, values: dict[str, Any]) -> None:
+        """Rewrites a command's parsed parameters, so that they mean the same on the cluster."""
+        rewrites = {
+            **dict.fromkeys(("workdir", "rows", "out"), absolute),
+            "run": _run_reference,
+            "space": self._file,
+            "models": lambda names: ",".join(self._model(n.strip()) for n in names.split(",")),
+        }
+        values |= {
+            key: rewrite(values[key]) for key, rewrite in rewrites.items() if values.get(key)
+        }
+        overrides = list(values.get("overrides") or ())
+        if "config" in values:
+            values["overrides"] = overrides + self._pinned(values["config"], overrides)
+            values["config"] = self._config(values["config"])
+        elif workdir := parse_overrides(overrides).get("workdir"):
+            values["overrides"] = [*overrides, f"workdir={json.dumps(absolute(str(workdir)))}"]
+
+    def _pinned(self, config: str, overrides: list[str]) -> list[str]:
+        """Overrides for the settings that depend on the working folder."""
+        settings = load_settings(config, overrides)
+        flat = flatten(settings.model_dump())
+        pinned = {key: flat[key] for key in (*PATH_KEYS, "tracking.uri") if flat[key]}
+        pinned |= {key: _run_reference(flat[key]) for key in RUN_KEYS if flat[key]}
+        if user_model_file(settings.model.name):
+            pinned["model.name"] = self._model(settings.model.name)
+        return [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in pinned.items()]
+
+    def _config(self, config: str) -> str:
+        if config in preset_names():
+            return config
+        values = yaml.safe_load(Path(config).read_text(encoding="utf-8-sig"))
+        _refuse_credentials([str(value) for value in flatten(values).values()], config)
+        if by_model := values.get("models"):
+            values["models"] = {self._model(str(name)): own for name, own in by_model.items()}
+        shipped = self._file(config)
+        (self._folder / shipped).write_text(yaml.safe_dump(values, sort_keys=False))
+        return shipped
+
+    def _model(self, name: str) -> str:
+        file = user_model_file(name)
+        if not (file and file.is_local):
+            return name
+        return f"{self._file(file.uri)}:{name.rpartition(':')[2]}"
+
+    def _file(self, path: str) -> str:
+        """In a folder of its own, where it hides no module whatever its name."""
+        source = Path(absolute(path))
+        if source not in self._shipped:
+            if not source.is_file():
+                raise UserError(f"There is no file {source}.")
+            shipped = self._shipped[source] = f"file-{len(self._shipped)}/{source.name}"
+            (self._folder / shipped).parent.mkdir()
+            shutil.copyfile(source, self._folder / shipped)
+        return self._shipped[source]

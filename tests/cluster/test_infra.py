@@ -1,0 +1,46 @@
+import json
+
+import kubernetes_validate
+import pytest
+import yaml
+
+from jobs.environment import ROOT
+from pipeline.config.load import load_settings
+
+
+def manifests(name):
+    return list(yaml.safe_load_all((ROOT / "infra" / "kubernetes" / f"{name}.yaml").read_text()))
+
+
+def validate(manifest):
+    kubernetes_validate.validate(manifest, kubernetes_validate.latest_version(), strict=True)
+
+
+def test_manifests_and_ray_pods_fit_their_schemas():
+    spec = manifests("raycluster")[0]["spec"]
+    pods = [
+        {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "ray"}, **group["template"]}
+        for group in (spec["headGroupSpec"], *spec["workerGroupSpecs"])
+    ]
+    for manifest in (*manifests("mlflow"), *pods):
+        validate(manifest)
+        assert manifest["kind"] not in ("Secret", "Ingress")
+        assert manifest["spec"].get("type", "ClusterIP") == "ClusterIP"
+    with pytest.raises(kubernetes_validate.ValidationError):
+        validate(pods[0] | {"spec": {"containerz": []}})
+
+
+def test_the_head_states_the_groups_that_can_be_added():
+    spec = manifests("raycluster")[0]["spec"]
+    head = spec["headGroupSpec"]["template"]["spec"]["containers"][0]
+    stated = json.loads({v["name"]: v["value"] for v in head["env"]}["CROSSFIELD_NODE_GROUPS"])
+    for group, told in zip(spec["workerGroupSpecs"], stated, strict=True):
+        limits = group["template"]["spec"]["containers"][0]["resources"]["limits"]
+        assert told["most"] == group["maxReplicas"]
+        assert told["cpus"] == int(limits["cpu"])
+        assert told.get("gpus", 0) == int(limits.get("nvidia.com/gpu", 0))
+
+
+def test_the_ray_job_has_valid_settings():
+    _, _, config, *overrides = manifests("rayjob")[0]["spec"]["entrypoint"].split()
+    assert load_settings(config, overrides).train.workers == 8
