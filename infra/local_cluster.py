@@ -34,6 +34,7 @@ def up(folder: Path, ray_port: int, mlflow_port: int, cpus: int | None) -> None:
     environment = os.environ | {
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         "RAY_AUTH_MODE": "token",
+        "RAY_worker_niceness": "0",  # at Ray's 15, any other busy process starves the workers
         "RAY_AUTH_TOKEN": token.read_text(),
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this selects loopback
         "MLFLOW_TRACKING_URI": f"http://{HOST}:{mlflow_port}",  # which every job inherits

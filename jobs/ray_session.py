@@ -100,6 +100,7 @@ def _private(cpus: int | None) -> Iterator[None]:
     environment = {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this selects loopback
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_worker_niceness": "0",  # at Ray's 15, any other busy process starves the workers
     }
     # Ray has no switch for these three. The first asks cloud metadata addresses where it runs,
     # even with the dashboard off, and each of them takes a second of CPU to start.

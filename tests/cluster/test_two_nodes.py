@@ -56,6 +56,7 @@ def cluster(tmp_path_factory):
         "AWS_DEFAULT_REGION": "us-east-1",
         "AWS_EC2_METADATA_DISABLED": "true",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_worker_niceness": "0",
     }
     script = [sys.executable, ROOT / "infra" / "local_cluster.py", f"--folder={folder}"]
     with contextlib.ExitStack() as stack:
