@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import yaml
 
@@ -10,6 +10,9 @@ from pipeline.config.settings import ModelChoice, Settings, TypedKeys
 from pipeline.config.validation import validate
 from pipeline.config.yaml_text import parse_value, parse_yaml
 from pipeline.errors import UserError, suggestion
+
+if TYPE_CHECKING:
+    from pipeline.storage import Location
 
 PRESETS = Path(__file__).parent / "presets"
 Values = dict[str, Any]
@@ -84,6 +87,10 @@ def _with_presets(config: str | Mapping[str, Any]) -> list[Values]:
         values = merge(config)
     elif config in preset_names():
         values = _read(PRESETS / f"{config}.yaml")
+    elif "://" in config:
+        from pipeline.storage import Location  # loads pyarrow
+
+        values = _read(Location.of(config))
     elif Path(config).is_file():
         values = _read(Path(config))
     else:
@@ -98,9 +105,9 @@ def _with_presets(config: str | Mapping[str, Any]) -> list[Values]:
     return [*_with_presets(preset), values]
 
 
-def _read(path: Path) -> Values:
+def _read(path: "Path | Location") -> Values:
     try:
-        values = parse_yaml(path.read_text(encoding="utf-8-sig"))
+        values = parse_yaml(path.read_bytes().decode("utf-8-sig"))
     except (yaml.YAMLError, UnicodeDecodeError) as error:
         raise UserError(f"{path} is not a YAML config: {' '.join(str(error).split())}") from error
     if not isinstance(values, dict):

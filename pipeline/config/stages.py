@@ -68,6 +68,8 @@ def refuse_idle_settings(settings: Settings, stages: list[Stage]) -> None:
         if is_idle and settings.typed(key) and values[key] != defaults[key]:
             raise UserError(f"{key} has no effect on {settings.model.name}: {reason}.")
 
+    if train.loss == "squared" and settings.data.negative_rate < 1:
+        raise UserError("data.negative_rate is undone on logits, so it needs train.loss=logistic.")
     sliceable = [field.name for field in model.features.fields if field.pooling == "one"]
     if (column := settings.evaluation.slice_by) and column not in sliceable:
         raise UserError(

@@ -3,6 +3,7 @@
 import warnings
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor
@@ -89,4 +90,4 @@ def _contiguous(column: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 
 def _tensor(array: pa.Array) -> Tensor:
-    return torch.from_numpy(array.to_numpy())
+    return torch.from_numpy(np.from_dlpack(array))  # `to_numpy` would import pandas

@@ -39,7 +39,7 @@ class ClickTask:
             "squared" if self._squared else "logit", thorough, context.workers > 1
         )
         # Dropping training negatives raised the odds; this restores them.
-        shift = 0.0 if self._squared else math.log(context.dataset.encoding.negative_rate)
+        shift = math.log(context.dataset.encoding.negative_rate)
         slice_by = context.evaluation.slice_by
         rows = max(context.stage.batch_size // context.workers, LEAST_EVALUATION_ROWS)
         for batch in self._loader(split).in_order(rows):
