@@ -5,10 +5,9 @@ import json
 from importlib.metadata import version
 from typing import Any
 
-from pipeline.config.model import user_model_file
+from pipeline.config.model import spelt_out, user_model_file
 from pipeline.config.settings import Settings
 from pipeline.data.manifest import Dataset
-from pipeline.tracking.tracker import all_settings
 
 WITHOUT_EFFECT = ("name", "workdir", "ray", "tracking")
 
@@ -19,6 +18,11 @@ def fingerprint(settings: Settings, dataset: Dataset) -> str:
     file = user_model_file(settings.model.name)
     source = file.read_bytes().hex() if file else None
     return short_digest([values, dataset.manifest.digest, source, version("crossfield")])
+
+
+def all_settings(settings: Settings) -> dict[str, Any]:
+    """As plain values, with the model's own defaults filled in."""
+    return settings.model_copy(update={"model": spelt_out(settings.model)}).model_dump(mode="json")
 
 
 def short_digest(values: Any) -> str:

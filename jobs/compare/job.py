@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from jobs.cluster import cluster_session
 from jobs.compare.leaderboard import leaderboard
 from jobs.compare.report import leaderboard_markdown, leaderboard_png
 from jobs.fingerprint import fingerprint, model_label, short_digest
@@ -46,14 +47,9 @@ def compare(
         for model in dict.fromkeys(models)
     ]
     first = entries[0]
-    with tracking_session(first):
+    with tracking_session(first), cluster_session(first):
         _check_comparable(entries)
-        distinct = {entry.data.model_dump_json(): entry for entry in entries}
-        prepared = {data: prepare(entry, listener).dataset for data, entry in distinct.items()}
-        datasets = [prepared[entry.data.model_dump_json()] for entry in entries]
-        for entry, dataset in zip(entries, datasets, strict=True):
-            with _blaming(entry):
-                check_against_data(entry, dataset)
+        datasets = _prepare(entries, listener)
         plan = [
             _named(entry.model_copy(update={"seed": seed}), dataset)
             for seed in range(first.seed, first.seed + seeds)
@@ -70,7 +66,9 @@ def compare(
             for number, settings in enumerate(plan, 1):
                 place = f"Run {number} of {len(plan)}: {settings.name}"
                 result = _result(settings, place, tracker.key, listener)
-                results.setdefault(settings.model.name, []).append(result)
+                label = model_label(settings)
+                model = label if labels.count(label) == 1 else settings.model.name
+                results.setdefault(model, []).append(result)
             board = {"folder": str(folder), **leaderboard(results)}
             (folder / "leaderboard.png").write_bytes(leaderboard_png(board))
             stored = {"format_version": 1, **board}
@@ -94,6 +92,17 @@ def _check_comparable(entries: list[Settings]) -> None:
     if len(kinds) > 1:
         mixed = " and ".join(f"{model} predicts {kind}" for kind, model in kinds.items())
         raise UserError(f"These models share no metric: {mixed}. Compare them apart.")
+
+
+def _prepare(entries: list[Settings], listener: Listener) -> list[Dataset]:
+    """Once, unless a model has data settings of its own. Each model must fit its data."""
+    distinct = {entry.data.model_dump_json(): entry for entry in entries}
+    prepared = {data: prepare(entry, listener).dataset for data, entry in distinct.items()}
+    datasets = [prepared[entry.data.model_dump_json()] for entry in entries]
+    for entry, dataset in zip(entries, datasets, strict=True):
+        with _blaming(entry):
+            check_against_data(entry, dataset)
+    return datasets
 
 
 @contextlib.contextmanager

@@ -22,7 +22,7 @@ def leaderboard(results: dict[str, list[Result]]) -> dict[str, Any]:
     rows = []
     for model in ranked:
         runs = results[model]
-        row = {"model": model, "runs": [run["run"] for run in runs]}
+        row: dict[str, Any] = {"model": model, "runs": [run["run"] for run in runs]}
         for split in ("valid", "test"):
             own, best = scores(model, split), scores(ranked[0], split)
             row[split] = _summary(own, best, len(ranked)) if own else None

@@ -6,7 +6,8 @@ from typing import Any
 
 import yaml
 
-from jobs.fingerprint import fingerprint, model_label, short_digest
+from jobs.cluster import cluster_session
+from jobs.fingerprint import all_settings, fingerprint, model_label, short_digest
 from jobs.prepare import prepare
 from jobs.ray_session import ray_session
 from jobs.train import check_against_data
@@ -21,7 +22,7 @@ from pipeline.events import Listener, Notice, Working, ignore
 from pipeline.storage import Location
 from pipeline.tracking.session import Session, tracking_session
 from pipeline.tracking.sync import SEARCHES
-from pipeline.tracking.tracker import all_settings, close_abandoned, track_folder
+from pipeline.tracking.tracker import close_abandoned, track_folder
 from pipeline.versioned import read_versioned, write_versioned
 
 
@@ -36,7 +37,7 @@ def tune(
     if trials < 1:
         raise UserError("--trials must be at least 1.")
     settings = load_settings(config, overrides)
-    with tracking_session(settings) as session:
+    with tracking_session(settings) as session, cluster_session(settings):
         model_settings(settings.model)
         space = read_space(space_file) if space_file else {}
         extremes = [load_settings(config, [*overrides, extreme]) for extreme in extremes_of(space)]
@@ -90,8 +91,6 @@ def _continue(
     session: Session,
     listener: Listener,
 ) -> None:
-    from jobs.tune.tuner import run_trials  # imports Ray, which a finished search does not need
-
     runs, started = folder.parent.parent / "runs", []
 
     def names() -> Iterator[str]:
@@ -114,6 +113,8 @@ def _continue(
     listener(Working("Tuning", len(search.trials), trials, "trials"))
     try:
         with ray_session(settings.ray):
+            from jobs.tune.tuner import run_trials  # Ray must be imported after it is set up
+
             missing = trials - len(search.trials)
             run_trials(search, missing, settings, folder / "ray", parent, names(), on_end)
     finally:

@@ -10,14 +10,15 @@ import yaml
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
 from pydantic import model_validator
 
+from jobs.fingerprint import all_settings
 from pipeline.config.base import Section
 from pipeline.config.load import flatten, merge, parse_overrides
 from pipeline.config.model import build_model
 from pipeline.config.settings import Settings
 from pipeline.config.validation import validate
+from pipeline.config.yaml_text import parse_yaml
 from pipeline.data.manifest import Dataset
 from pipeline.errors import UserError
-from pipeline.tracking.tracker import all_settings
 
 RATE_FACTOR, L2_FACTOR = 10, 30  # how far from the config's own value a search goes, either way
 L2_CHOICES = {  # where the config has none
@@ -75,7 +76,7 @@ def default_space(settings: Settings, dataset: Dataset, fixed: Collection[str]) 
 
 def read_space(file: str) -> Space:
     try:
-        entries = yaml.safe_load(Path(file).read_text(encoding="utf-8-sig"))
+        entries = parse_yaml(Path(file).read_text(encoding="utf-8-sig"))
     except (yaml.YAMLError, UnicodeDecodeError) as error:
         raise UserError(f"{file} is not YAML: {' '.join(str(error).split())}") from error
     if not (entries and isinstance(entries, dict)):

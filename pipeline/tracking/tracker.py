@@ -10,9 +10,6 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter
-
-from pipeline.config.model import model_settings
 from pipeline.config.settings import Settings
 from pipeline.data.manifest import SPLITS, Dataset
 from pipeline.events import Event, Working
@@ -43,15 +40,8 @@ def track(
     run: Run, settings: Settings, dataset: Dataset, parent_run_id: str | None = None
 ) -> contextlib.AbstractContextManager[Tracker]:
     """Track a training run. Entered again for the same folder, it continues the same MLflow run."""
-    values = all_settings(settings.model_copy(update={"model": run.model_choice()}))
+    values = settings.model_dump(mode="json")
     return track_folder(run.folder, "train", settings, dataset, values, parent_run_id)
-
-
-def all_settings(settings: Settings) -> dict[str, Any]:
-    """As plain values, with the model's own defaults filled in."""
-    values, model = settings.model_dump(mode="json"), model_settings(settings.model)
-    values["model"] |= TypeAdapter(type(model)).dump_python(model, mode="json")
-    return values
 
 
 @contextlib.contextmanager

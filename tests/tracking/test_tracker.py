@@ -49,7 +49,7 @@ def test_a_run_has_its_settings_data_curves_and_plots(tracked):
     _, client, good, _ = tracked
     run = client.get_run(good)
     assert (run.info.run_name, run.info.status) == ("good", "FINISHED")
-    assert (run.data.params["model.dim"], run.data.params["model.batch_norm"]) == ("8", "false")
+    assert (run.data.params["model.dim"], run.data.params["seed"]) == ("8", "0")
     assert run.inputs.dataset_inputs[0].dataset.digest == "abc123"
     assert (run.data.metrics["valid_best/auc"], run.data.metrics["test/auc"]) == (0.7, 0.6)
     assert steps(client, good) == [1, 2, 3]

@@ -49,7 +49,7 @@ class ClickMetrics:
         scores = _array(outputs, torch.float32)
         weight = np.ones(len(scores)) if weights is None else _array(weights, torch.float64)
         self._weight += weight.sum()
-        self._not_finite += np.count_nonzero(~np.isfinite(scores))
+        self._not_finite += int((~np.isfinite(scores)).sum())
 
         entries = np.zeros(len(scores), ENTRY)
         entries["cost"] = -(scores if self._scale == "logit" else scores.clip(-1, 1))
