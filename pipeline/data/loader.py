@@ -17,7 +17,8 @@ from pipeline.errors import UserError
 WINDOW_VALUES = 32 << 20  # ids and numbers that all workers together hold for shuffling
 MOST_WINDOW_ROWS = 1 << 20
 
-Item, Loaded = TypeVar("Item"), TypeVar("Loaded")
+Item = TypeVar("Item")
+Loaded = TypeVar("Loaded")
 
 
 class Loader:

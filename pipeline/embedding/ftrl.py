@@ -28,7 +28,7 @@ class Ftrl:
             for span in self._kernel.spans:
                 span.weight.copy_(self._updated(span.weight, alpha))
             return
-        module: Any = self._kernel.module
+        module = self._kernel.module
         ids, offsets = self._lookup
         first_rows = module.weights_offsets // 4  # by field
         counts = offsets[:: (len(offsets) - 1) // len(first_rows)].diff()

@@ -1,7 +1,6 @@
 """All that the fused kernels do not do by themselves in the backward pass."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from torch import Tensor
 
@@ -37,7 +36,7 @@ class SparseOptimizer:
         """Call after the backward pass of step number `step`, counted from 1."""
         for kernel in self._kernels:
             if not kernel.fused:
-                parameter: Any = kernel.module.weights
+                parameter = kernel.module.weights
                 gradients = parameter.grad.split([span.weight.numel() for span in kernel.spans])
                 for span, gradient in zip(kernel.spans, gradients, strict=True):
                     _update(span, gradient.view_as(span.weight), self._rate(kernel))

@@ -120,6 +120,7 @@ def _constraints(
     min_partition = None
     if settings.sharding == "column_wise":
         min_partition = max(stored.width // cluster.workers // ALIGNMENT, 1) * ALIGNMENT
+    shardings: list[str]
     if settings.sharding != "auto":
         shardings = [settings.sharding]
     elif cluster.workers == 1:

@@ -50,7 +50,7 @@ class Kernel:
     """One FBGEMM module and its shards. Only those of replicated tables are not fused."""
 
     pack: Pack
-    module: nn.Module
+    module: Any
     fused: bool
     shards: list[Shard]
 
