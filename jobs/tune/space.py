@@ -91,7 +91,7 @@ def read_space(file: str) -> Space:
         if isinstance(values, dict):
             space[key] = validate(Range, values, f"{key}.")
         elif isinstance(values, list) and values:
-            space[key] = values
+            space[key] = [_as_number(value) for value in values]
         else:
             raise UserError(f"{file}: {key} needs a list, or {{low: ..., high: ..., log: true}}.")
     return space
@@ -141,6 +141,14 @@ def to_optuna(space: Space, point: Mapping[str, Any]) -> dict[str, Any]:
 
 def from_optuna(space: Space, point: Mapping[str, Any]) -> dict[str, Any]:
     return {k: point[k] if isinstance(space[k], Range) else json.loads(point[k]) for k in space}
+
+
+def _as_number(choice: Any) -> Any:
+    """`parse_yaml` leaves spellings such as 1e-3 as text."""
+    try:
+        return float(choice) if isinstance(choice, str) else choice
+    except ValueError:
+        return choice
 
 
 def _around(value: float, factor: float) -> Range:
