@@ -27,7 +27,8 @@ def vocabulary(training: pl.LazyFrame, name: str) -> pl.LazyFrame:
 
 
 def prepare(raw: str, out: str) -> None:
-    types = {"label": pl.Int8} | dict.fromkeys(COUNTS, pl.Int64) | dict.fromkeys(CATEGORIES, str)
+    types = {"label": pl.Int8} | dict.fromkeys(COUNTS, pl.Int64)
+    types |= dict.fromkeys(CATEGORIES, pl.String)
     rows = pl.read_csv(raw, has_header=False, separator="\t", quote_char=None, schema=types)
     rows = rows.with_columns(map(bucketed, COUNTS))
     training, fields = rows[: len(rows) * 8 // 10].lazy(), COUNTS + CATEGORIES
