@@ -12,7 +12,6 @@ from models.layers import MLP, Score
 from models.settings import CheckedSettings
 from models.user_item import UserItemModel
 
-PAPER = "He et al., WWW 2017"
 PAIRS_IN_CACHE = 4096  # whose hidden layers `score_all` computes at a time
 
 
@@ -42,12 +41,15 @@ class NeuMFSettings(GMFSettings):
     """The pre-trained GMF's share of the first score; the MLP has the rest."""
 
 
-class GMF(UserItemModel):
+class NeuralCF(UserItemModel):
+    paper = "He et al., WWW 2017"
+    task = "ranking"
+
+
+class GMF(NeuralCF):
     """s = h·(p_u * q_i)"""
 
-    paper = PAPER
     Settings = GMFSettings
-    task = "ranking"
 
     def __init__(self, features: Features, settings: GMFSettings) -> None:
         super().__init__(features, settings)
@@ -64,12 +66,10 @@ class GMF(UserItemModel):
         return (p * self.score.weight) @ q.T + self.score.bias
 
 
-class NCFMLP(UserItemModel):
+class NCFMLP(NeuralCF):
     """s = h·tower([p_u; q_i])"""
 
-    paper = PAPER
     Settings = TowerSettings
-    task = "ranking"
 
     def __init__(self, features: Features, settings: TowerSettings) -> None:
         super().__init__(features, settings)
@@ -95,12 +95,10 @@ class NCFMLP(UserItemModel):
         )
 
 
-class NeuMF(UserItemModel):
+class NeuMF(NeuralCF):
     """s = h·[GMF's product; the tower's output], from four separate tables."""
 
-    paper = PAPER
     Settings = NeuMFSettings
-    task = "ranking"
 
     def __init__(self, features: Features, settings: NeuMFSettings) -> None:
         super().__init__(features, settings)
@@ -125,7 +123,7 @@ class NeuMF(UserItemModel):
         for name, stage in stages.items():
             self.get_submodule(name).load_state_dict(stage.state_dict())
             for parameter in self.get_submodule(f"{name}.score").parameters():
-                parameter *= shares[name]
+                parameter.mul_(shares[name])
 
     def _halves(self) -> tuple[GMF, NCFMLP]:
         tower = TowerSettings(self.settings.mlp_dim, self.settings.hidden)

@@ -18,9 +18,12 @@ from tests.user_item.logs import settings_for, tastes
 
 RATINGS = "movielens-ratings", "data.valid_fraction=0.1", "model.dim=8"
 RANKING = "movielens-ranking", "model.dim=8", "evaluation.candidates=all", "train.batch_size=512"
-AUTOREC = *RATINGS, "train.epochs=6", *(
-    f"train.tables.{group}={{lr: 0.05, l2: 0.01}}" for group in ("encoder", "decoder")
-)  # fmt: skip
+AUTOREC = (
+    *RATINGS,
+    "train.epochs=10",
+    "train.tables.encoder={lr: 0.02, l2: 0.01}",
+    "train.tables.decoder={lr: 0.3, l2: 0.01}",
+)
 RECIPES = {
     "mf": (
         *RATINGS,

@@ -71,14 +71,14 @@ class HeldOut:
         calls = 1 + self._most // PAIRS_A_CALL
         a_round = workers * (1 + PAIRS_A_CALL // (1 + self._most))
         for first in range(0, len(self._users), a_round):
-            queries = np.arange(first + rank, min(first + a_round, len(self._users)), workers)
+            queries = range(first + rank, min(first + a_round, len(self._users)), workers)
             positives = [self._items[self._starts[q] : self._starts[q + 1]] for q in queries]
             lists = [
                 np.concatenate([own, self._negatives(query)])
                 for own, query in zip(positives, queries, strict=True)
             ]
             lengths = np.array([len(candidates) for candidates in lists], np.int64)
-            users = np.repeat(self._users[queries], lengths)
+            users = np.repeat(self._users[queries.start : queries.stop : workers], lengths)
             items = np.concatenate([self._items[:0], *lists])
             parts = map(score, np.array_split(users, calls), np.array_split(items, calls))
             scores = np.split(np.concatenate(list(parts)), lengths.cumsum())[:-1]

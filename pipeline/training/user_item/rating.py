@@ -40,6 +40,7 @@ class RatingTask:
     def evaluate(self, split: Split, score: Scorer, thorough: bool) -> Evaluation:
         totals = torch.zeros(3, dtype=torch.float64)
         for batch in self._loader(split).in_order(EVALUATION_ROWS):
+            assert batch.labels is not None
             errors = (self._predict(batch, score) - batch.labels).double()
             terms = torch.stack([torch.ones_like(errors), errors.square(), errors.abs()])
             totals += (terms if batch.weights is None else terms * batch.weights).sum(dim=1)
