@@ -3,9 +3,8 @@
 import contextlib
 import logging
 import os
-import signal
 import socket
-import threading
+import time
 from collections.abc import Callable
 
 from jobs.ray_session import ray_session
@@ -27,19 +26,17 @@ def serve(
     max_request_bytes: int,
     on_ready: Callable[[str], None],
 ) -> None:
-    """Returns after Ctrl-C or SIGTERM, once the requests in flight are answered."""
+    """Returns after Ctrl-C, or SIGTERM, which `ray_session` raises as SystemExit."""
     port = _free_port(host, port)
     Scorer(source)  # a damaged model gives its own message here, not a failed deployment
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with (
-        contextlib.suppress(KeyboardInterrupt),
+        contextlib.suppress(KeyboardInterrupt, SystemExit),
         ray_session(RaySettings(address="local"), replicas),
     ):
         from ray import serve as ray_serve
 
         from jobs.service import Service
 
-        signal.signal(signal.SIGTERM, signal.default_int_handler)  # Ray has set its own
         logging.getLogger("ray.serve").addFilter(lambda line: line.levelno >= logging.WARNING)
         quiet = {"log_level": "WARNING", "enable_access_log": False}
         deployment = ray_serve.deployment(
@@ -54,7 +51,8 @@ def serve(
         ray_serve.run(deployment.bind(source, max_request_bytes))
         try:
             on_ready(f"http://{f'[{host}]' if ':' in host else host}:{port}")
-            threading.Event().wait()
+            while True:  # Polars' Ctrl-C handler would resume a wait on a lock
+                time.sleep(1)
         finally:
             ray_serve.shutdown()
 

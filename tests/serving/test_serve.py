@@ -1,6 +1,7 @@
 import http.client
 import json
 import re
+import signal
 import socket
 import subprocess
 import sys
@@ -79,6 +80,11 @@ def test_a_port_in_use_is_refused(shipped):
         serve(find_trained(str(shipped.export)), *taken.getsockname(), 1, 1000, print)
 
 
+def heed_ctrl_c():
+    """A shell's background jobs ignore it, and their children inherit that."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def call(port, path, body=None):
     connection = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
     connection.request("GET" if body is None else "POST", path, body)
@@ -86,12 +92,13 @@ def call(port, path, body=None):
         return response.status, json.loads(response.read())
 
 
-def test_the_server_from_start_to_sigterm(shipped, rows, tmp_path):
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM], ids=["ctrl-c", "sigterm"])
+def test_the_server_from_start_to_stop(shipped, rows, tmp_path, stop):
     (tmp_path / "models.py").write_text("raise SystemExit('not this one')")
     command = [Path(sys.executable).with_name("crossfield"), "serve", shipped.export]
     command += ["--port", "0", "--max-request-mb", "0.1"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, cwd=tmp_path, **pipes) as server:
+    with subprocess.Popen(command, cwd=tmp_path, preexec_fn=heed_ctrl_c, **pipes) as server:
         try:
             announced = re.search(r"http://127\.0\.0\.1:(\d+)/", server.stdout.readline())
             assert announced, server.stderr.read()
@@ -116,8 +123,11 @@ def test_the_server_from_start_to_sigterm(shipped, rows, tmp_path):
             hosts = {s.laddr.ip.removeprefix("::ffff:") for s in sockets if s.status == "LISTEN"}
             assert hosts == {"127.0.0.1"}
         finally:
-            server.terminate()
-            _, errors = server.communicate(timeout=120)
+            server.send_signal(stop)
+            try:
+                _, errors = server.communicate(timeout=120)
+            finally:
+                server.terminate()
     assert (server.returncode, errors) == (0, "")
     alive = psutil.wait_procs(children, timeout=10)[1]
     assert not [child for child in alive if child.status() != psutil.STATUS_ZOMBIE]
