@@ -27,8 +27,3 @@ def all_settings(settings: Settings) -> dict[str, Any]:
 
 def short_digest(values: Any) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:8]
-
-
-def model_label(settings: Settings) -> str:
-    """The model's name; for the user's own, its class."""
-    return settings.model.name.rpartition(":")[2]

@@ -60,8 +60,7 @@ class Run:
         choice = self.record().settings.model
         if user_model_file(choice.name) is None:
             return choice
-        class_name = choice.name.rpartition(":")[2]
-        return choice.model_copy(update={"name": f"{self.model_file}:{class_name}"})
+        return choice.model_copy(update={"name": f"{self.model_file}:{choice.short_name}"})
 
     def result(self) -> dict[str, Any] | None:
         """What `train --json` printed; None until the run has finished."""

@@ -1,7 +1,9 @@
 """Files and folders on any pyarrow file system."""
 
+import contextlib
 import os
 import uuid
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from urllib.parse import urlsplit
@@ -94,17 +96,22 @@ class Location:
         with self.open_read() as stream:
             return bytes(stream.read())
 
-    def write_bytes(self, content: bytes | memoryview | pa.Buffer) -> None:
-        """Replace the file in one step: a reader sees the old content or all of the new."""
-        draft = self.parent / f".{self.name}.{uuid.uuid4().hex}.tmp" if self.is_local else self
+    @contextlib.contextmanager
+    def replacing(self) -> Iterator[pa.NativeFile]:
+        """A draft beside this file, which takes its place only if the block ends well."""
+        draft = self.parent / f".{self.name}.{uuid.uuid4().hex}.tmp"
         try:
             with draft.open_write() as stream:
-                stream.write(content)
-            if self.is_local:
-                os.replace(draft.uri, self.uri)
+                yield stream
+            file_system, path = self.resolve()
+            file_system.move(draft.resolve()[1], path)
         finally:
-            if self.is_local:
-                draft.delete()
+            draft.delete()
+
+    def write_bytes(self, content: bytes | memoryview | pa.Buffer) -> None:
+        """A reader sees the old content or all of the new. An object store needs no draft."""
+        with self.replacing() if self.is_local else self.open_write() as stream:
+            stream.write(content)
 
     def copy_to(self, target: "Location") -> None:
         """Copy this folder's files into another."""

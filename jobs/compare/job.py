@@ -9,7 +9,7 @@ from typing import Any
 from jobs.cluster import cluster_session
 from jobs.compare.leaderboard import leaderboard
 from jobs.compare.report import leaderboard_markdown, leaderboard_png
-from jobs.fingerprint import fingerprint, model_label, short_digest
+from jobs.fingerprint import fingerprint, short_digest
 from jobs.prepare import prepare
 from jobs.train import check_against_data, resume, train
 from pipeline.config.load import flatten, load_settings
@@ -56,7 +56,7 @@ def compare(
             for entry, dataset in zip(entries, datasets, strict=True)
         ]
 
-        labels = [model_label(entry) for entry in entries]
+        labels = [entry.model.short_name for entry in entries]
         title = first.name or "-".join(["compare", *labels[:3]])
         name = f"{title}-{short_digest(sorted(str(run.name) for run in plan))}"
         folder = Location.of(first.workdir) / COMPARISONS / name
@@ -66,7 +66,7 @@ def compare(
             for number, settings in enumerate(plan, 1):
                 place = f"Run {number} of {len(plan)}: {settings.name}"
                 result = _result(settings, place, tracker.key, listener)
-                label = model_label(settings)
+                label = settings.model.short_name
                 model = label if labels.count(label) == 1 else settings.model.name
                 results.setdefault(model, []).append(result)
             board = {"folder": str(folder), **leaderboard(results)}
@@ -119,7 +119,7 @@ def _blaming(entry: Settings) -> Iterator[None]:
 def _named(settings: Settings, dataset: Dataset) -> Settings:
     """With the name of the run that has these settings and data, or else a free one."""
     digest = fingerprint(settings, dataset)
-    stem = f"{model_label(settings)}-seed{settings.seed}-{digest}"
+    stem = f"{settings.model.short_name}-seed{settings.seed}-{digest}"
     named = settings.model_copy(update={"name": stem})
     for number in itertools.count(2):
         run = _run_of(named)

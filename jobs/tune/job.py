@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from jobs.cluster import cluster_session
-from jobs.fingerprint import all_settings, fingerprint, model_label, short_digest
+from jobs.fingerprint import all_settings, fingerprint, short_digest
 from jobs.prepare import prepare
 from jobs.ray_session import ray_session
 from jobs.train import check_against_data
@@ -69,7 +69,7 @@ def tune(
 
 def _open(settings: Settings, wanted: Search) -> tuple[Location, Search]:
     digest = short_digest(wanted.model_dump(include={"fingerprint", "space"}))
-    name = settings.name or f"tune-{model_label(settings)}-{digest}"
+    name = settings.name or f"tune-{settings.model.short_name}-{digest}"
     folder = Location.of(settings.workdir) / SEARCHES / name
     if not (folder / "search.json").exists():
         write_versioned(wanted, folder / "search.json")

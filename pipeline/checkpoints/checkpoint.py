@@ -14,6 +14,7 @@ from torch import Tensor
 from pipeline.checkpoints.files import ArrowFiles, checksum, reader, writer
 from pipeline.checkpoints.regions import Region, RegionLoader, RegionSaver, table_key
 from pipeline.errors import UserError
+from pipeline.ranks import from_all_ranks
 from pipeline.storage import Location
 from pipeline.versioned import read_versioned, write_versioned
 
@@ -55,8 +56,7 @@ class Checkpoint:
             if not isinstance(cause, OSError):
                 raise cause from None
             raise UserError(f"Cannot write the checkpoint {self.folder}: {cause}") from None
-        by_rank: list[Any] = [None] * dist.get_world_size()
-        dist.all_gather_object(by_rank, files.checksums)
+        by_rank = from_all_ranks(files.checksums)
         if dist.get_rank() == 0:
             checksums = {name: crc for written in by_rank for name, crc in written.items()}
             record = CheckpointRecord(progress=progress, checksums=checksums)

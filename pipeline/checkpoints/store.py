@@ -1,7 +1,6 @@
 """A stage's checkpoints: the best, the last, and the one before it."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import torch.distributed as dist
 
@@ -9,6 +8,7 @@ from pipeline.checkpoints.checkpoint import RECORD, Checkpoint, Progress
 from pipeline.checkpoints.regions import Region
 from pipeline.errors import UserError
 from pipeline.events import Listener, Notice
+from pipeline.ranks import from_all_ranks
 from pipeline.storage import Location
 
 KEPT = 2  # so that there is one to fall back to
@@ -70,10 +70,8 @@ def last_whole_checkpoint(folder: Location, listener: Listener) -> Checkpoint | 
                 best_of(checkpoint).verify(rank, workers)
         except UserError as error:
             problem = str(error)
-        problems: list[Any] = [None] * workers
-        dist.all_gather_object(problems, problem)
-        if any(problems):
-            damaged.append((checkpoint, next(filter(None, problems))))
+        if problems := list(filter(None, from_all_ranks(problem))):
+            damaged.append((checkpoint, problems[0]))
             continue
         for newer, problem in damaged:
             listener(Notice(f"{problem} Falling back to step {checkpoint.record.progress.step}."))

@@ -30,6 +30,11 @@ class ModelChoice(Section):
     def options(self) -> dict[str, Any]:
         return dict(self.model_extra or {})
 
+    @property
+    def short_name(self) -> str:
+        """A built-in model's name, or the class of the user's own."""
+        return self.name.rpartition(":")[2]
+
 
 class RaySettings(Section):
     """Where Ray tasks and workers run."""

@@ -4,8 +4,6 @@ Categories follow a Zipf law. The label depends on single values, on pairs of th
 by a rule that no seed changes: files of different seeds are like days of one log.
 """
 
-import uuid
-
 import numpy as np
 import polars as pl
 import pyarrow as pa
@@ -35,19 +33,15 @@ def write_criteo(
     out: Location, rows: int, seed: int = 0, kaggle: bool = False, unique_column: bool = False
 ) -> None:
     """Compressed if `out` ends in .gz or .zst. The file appears only when it is whole."""
-    draft = out.parent / f".{out.name}.{uuid.uuid4().hex}.tmp"
     compression = _COMPRESSIONS.get(out.name.rpartition(".")[2])
-    try:
-        stored = draft.open_write()
-        with pa.CompressedOutputStream(stored, compression) if compression else stored as stream:
-            for start in range(0, rows, _CHUNK_ROWS):
-                numbers = np.arange(start, min(rows, start + _CHUNK_ROWS), dtype=np.uint32)
-                frame = _chunk(numbers, seed, kaggle, unique_column)
-                frame.write_csv(stream, separator="\t", include_header=False, quote_style="never")
-        file_system, path = draft.resolve()
-        file_system.move(path, out.resolve()[1])
-    finally:
-        draft.delete()
+    with (
+        out.replacing() as stored,
+        pa.CompressedOutputStream(stored, compression) if compression else stored as stream,
+    ):
+        for start in range(0, rows, _CHUNK_ROWS):
+            numbers = np.arange(start, min(rows, start + _CHUNK_ROWS), dtype=np.uint32)
+            frame = _chunk(numbers, seed, kaggle, unique_column)
+            frame.write_csv(stream, separator="\t", include_header=False, quote_style="never")
 
 
 def _chunk(numbers: np.ndarray, seed: int, kaggle: bool, unique_column: bool) -> pl.DataFrame:

@@ -1,83 +1,21 @@
 """The module that TorchRec shards: table lookups, then the model, then the loss."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torchrec import KeyedJaggedTensor, KeyedTensor
-from torchrec.streamable import Pipelineable
+from torchrec import KeyedTensor
 
 from models.base import Inputs, Model
-from pipeline.data.batch import Batch, example_of_each_id, model_bags
-from pipeline.embedding.collections import build_collections, in_field_order, jagged_ids, rows_of
+from pipeline.embedding.collections import build_collections, in_field_order
 from pipeline.embedding.layout import Pack
 from pipeline.errors import UserError
+from pipeline.training.feed import Feed
 
 NOT_FINITE = (
     "The loss is not finite, so training stopped before this step reached the tables. "
     "Lower train.optimizer.lr or the tables' lr, or scale the dense columns."
 )
-
-
-@dataclass(frozen=True)
-class Feed(Pipelineable):
-    """A batch in the form that TorchRec's train pipeline copies to a device."""
-
-    ids: list[KeyedJaggedTensor]  # by pack
-    rows: list[int]  # likewise
-    dense: Tensor
-    examples: dict[str, Tensor]
-    labels: Tensor | None
-    weights: Tensor | None
-    global_rows: int
-
-    @classmethod
-    def of(
-        cls,
-        batch: Batch,
-        model: Model,
-        packs: Sequence[Pack],
-        generator: torch.Generator | None,
-        equal_rows: bool,
-    ) -> "Feed":
-        """With `equal_rows`, every rank calls this, and their lookups are padded to one size."""
-        bags = model_bags(model, batch, generator)
-        rows = [rows_of(pack, bags) for pack in packs]
-        strides = torch.tensor(rows).clamp(min=1)  # the kernels need a row
-        if equal_rows:
-            torch.distributed.all_reduce(strides, torch.distributed.ReduceOp.MAX)
-        ids = [jagged_ids(pack, bags, int(size)) for pack, size in zip(packs, strides, strict=True)]
-        unpooled = (pack.fields[0].name for pack in packs if pack.unpooled)
-        examples = {name: example_of_each_id(bags[name]) for name in unpooled}
-        return cls(
-            ids,
-            rows,
-            batch.dense,
-            examples,
-            batch.labels,
-            batch.weights,
-            batch.global_rows,
-        )
-
-    def to(self, device: torch.device, non_blocking: bool = False) -> "Feed":
-        if device.type == "cpu":
-            return self
-        return self._map(lambda part: part.pin_memory().to(device, non_blocking=non_blocking))
-
-    def record_stream(self, stream: torch.Stream) -> None:
-        self._map(lambda part: part.record_stream(stream))
-
-    def _map(self, change: Callable[[Any], Any]) -> "Feed":
-        return replace(
-            self,
-            ids=[change(ids) for ids in self.ids],
-            dense=change(self.dense),
-            examples={name: change(examples) for name, examples in self.examples.items()},
-            labels=None if self.labels is None else change(self.labels),
-            weights=None if self.weights is None else change(self.weights),
-        )
 
 
 class Head(nn.Module):

@@ -22,9 +22,11 @@ from pipeline.embedding.layout import pack_tables
 from pipeline.embedding.optimizer import SparseOptimizer
 from pipeline.embedding.planning import Cluster, Sharder, TablePlan, plan_tables
 from pipeline.embedding.shards import LocalTables
+from pipeline.ranks import from_all_ranks
 from pipeline.serving.onednn import OneDnnLinear
 from pipeline.training.dense_optimizer import DenseOptimizer
-from pipeline.training.network import Feed, Network
+from pipeline.training.feed import Feed
+from pipeline.training.network import Network
 from pipeline.training.worker import Worker
 
 
@@ -47,7 +49,7 @@ class ShardedModel:
         self.model = stage.model.to(worker.device)
         self._worker = worker
         self._network, plan = plan_stage(stage, encoding, _measure_cluster(worker))
-        self.plan: TablePlan = worker.gather(plan)[0]
+        self.plan: TablePlan = from_all_ranks(plan)[0]
         _place_on_real_devices(self.plan, worker)
         self.head = self._network.head
         self.head.workers = worker.count
@@ -153,7 +155,7 @@ def _measure_cluster(worker: Worker) -> Cluster:
     device_bytes = torch.cuda.get_device_properties(worker.device).total_memory if on_gpu else 0
     node = socket.gethostname(), os.environ.get("NODE_RANK")
     nodes, hosts, devices = zip(
-        *worker.gather((node, psutil.virtual_memory().total, device_bytes)), strict=True
+        *from_all_ranks((node, psutil.virtual_memory().total, device_bytes)), strict=True
     )
     neighbours = Counter(nodes)
     host_bytes = min(host // neighbours[node] for node, host in zip(nodes, hosts, strict=True))
@@ -163,7 +165,7 @@ def _measure_cluster(worker: Worker) -> Cluster:
 
 def _place_on_real_devices(plan: TablePlan, worker: Worker) -> None:
     """The planner takes rank r to have GPU r modulo the node's size, which Ray does not promise."""
-    devices = worker.gather(str(worker.device))
+    devices = from_all_ranks(str(worker.device))
     for module in plan.sharding.plan.values():
         for table in module.values():
             for shard in table.sharding_spec.shards if table.sharding_spec else ():

@@ -18,8 +18,8 @@ from pipeline.errors import Stopped
 from pipeline.events import Evaluated, Listener, StageEnded, StageStarted, Trained, Working
 from pipeline.runs import Run
 from pipeline.training.click import ClickTask, SurrogateTask
+from pipeline.training.feed import Feed
 from pipeline.training.meter import Meter
-from pipeline.training.network import Feed
 from pipeline.training.schedule import Schedule
 from pipeline.training.sharded_model import ShardedModel
 from pipeline.training.task import Evaluation, Task, TaskContext

@@ -7,13 +7,13 @@ import platform
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import psutil
 import torch
 import torch.distributed as dist
 
 from pipeline.errors import UserError
+from pipeline.ranks import from_all_ranks
 
 
 def backend_for(device: str) -> str:
@@ -37,20 +37,13 @@ class Worker:
         _keep_freed_memory()
         return cls(dist.get_rank(), dist.get_world_size(), device)
 
-    def gather(self, value: Any) -> list[Any]:
-        """Every rank's value."""
-        values = [value] * self.count
-        if self.count > 1:
-            dist.all_gather_object(values, value)
-        return values
-
     def uses_bf16(self, precision: str) -> bool:
         if self.device.type == "cuda":
             native = torch.cuda.is_bf16_supported(including_emulation=False)
         else:
             abilities = torch.cpu.get_capabilities()
             native = any(abilities.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
-        everywhere = all(self.gather(native))
+        everywhere = all(from_all_ranks(native))
         if precision == "bf16" and not everywhere:
             raise UserError(
                 f"train.precision=bf16: this {self.device.type} has no bf16 instructions, and "
@@ -69,6 +62,7 @@ def lone_process_group(device: str) -> Iterator[None]:
     """A group of this process alone, so that one worker takes the same path as many."""
     if platform.system() == "Linux":
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+        os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
     excepthook = sys.excepthook  # torch replaces it, to put the rank before every line
     dist.init_process_group(backend_for(device), store=dist.HashStore(), rank=0, world_size=1)
     sys.excepthook = excepthook

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from pipeline.errors import UserError
+from pipeline.ranks import from_all_ranks
 from pipeline.training.metrics.curves import Curves
 from pipeline.training.metrics.sums import SUMS, Scale, metrics_of, segment_sums
-from pipeline.training.metrics.tally import ENTRY, RUN_ROWS, Tally, from_all_ranks
+from pipeline.training.metrics.tally import ENTRY, RUN_ROWS, Tally
 from pipeline.training.task import Evaluation
 
 MAX_SLICES = 50

@@ -7,6 +7,8 @@ from typing import IO, Any
 import numpy as np
 import torch.distributed as dist
 
+from pipeline.ranks import from_all_ranks
+
 RUN_ROWS = 1 << 18  # sorted in memory at a time
 SAMPLES_PER_RUN = 256
 
@@ -83,13 +85,6 @@ class Tally:
         gathered = [entries] * dist.get_world_size() if dist.get_rank() == 0 else None
         dist.gather_object(entries, gathered, dst=0)
         return gathered or [entries[:0]]
-
-
-def from_all_ranks(value: Any, distributed: bool) -> list[Any]:
-    values = [value] * (dist.get_world_size() if distributed else 1)
-    if distributed:
-        dist.all_gather_object(values, value)
-    return values
 
 
 def _order(entries: np.ndarray) -> np.ndarray:
