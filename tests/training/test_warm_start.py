@@ -80,3 +80,12 @@ def test_a_mismatch_is_refused(tmp_path, overrides, message):
     with pytest.raises(UserError, match=message):
         train_day(tmp_path, 1, *overrides)
     assert [run.name for run in (tmp_path / "runs").iterdir()] == ["old"]
+
+
+def test_crosses_that_new_values_would_renumber_are_refused(tmp_path):
+    crossed = ["model.name=wide_deep", "model.hidden=[4]", "model.crosses=[[user,item]]"]
+    train_day(tmp_path, 0, "name=old", *crossed)
+    with pytest.raises(UserError, match=r"user×item .* data.extend_vocabulary=false"):
+        train_day(tmp_path, 1, *crossed, *following("old"))
+    frozen = train_day(tmp_path, 1, *crossed, *following("old"), "data.extend_vocabulary=false")
+    assert frozen["steps"] > 0
