@@ -5,12 +5,13 @@ import secrets
 import time
 from collections.abc import Callable, Sequence
 from datetime import datetime
+from fnmatch import fnmatchcase
 
 from jobs.prepare import prepare
 from jobs.worker import Job, Result
 from pipeline.config.load import flatten, merge, parse_overrides
 from pipeline.config.model import build_model, spelt_out, user_model_file
-from pipeline.config.settings import Settings
+from pipeline.config.settings import ModelChoice, Settings
 from pipeline.config.stages import refuse_idle_settings, stages_of
 from pipeline.config.validation import validate
 from pipeline.data.manifest import SPLITS, Dataset
@@ -26,8 +27,8 @@ from pipeline.versioned import write_versioned
 
 # The data position, the model and its optimizer state all depend on these.
 FIXED_ON_RESUME = (
-    "data", "model", "seed", "name", "workdir",
-    "train.batch_size", "train.negatives", "train.loss", "train.init_from", "train.optimizer.name",
+    "data.*", "model.*", "seed", "name", "workdir", "train.init_from",
+    "train*.batch_size", "train*.negatives", "train*.loss", "train.*.name",
 )  # fmt: skip
 
 
@@ -74,6 +75,7 @@ def resume(
                 f"The data have changed since {run.folder.name} began, so it cannot continue. "
                 "To train on the new data from its weights, use train.init_from."
             )
+        _check_stages(settings, run.model_choice(), dataset)
         (run.folder / "result.json").delete()
         write_versioned(record.model_copy(update={"settings": settings}), run.folder / "run.json")
         return Job(settings, dataset, run, test)
@@ -86,8 +88,10 @@ def resumed_settings(saved: Settings, overrides: Sequence[str]) -> Settings:
     values = merge(saved.model_dump(mode="json"), parse_overrides(overrides))
     settings = validate(Settings, values)
     before, after = flatten(saved.model_dump()), flatten(settings.model_dump())
+    for group in settings.train.tables:
+        before[f"train.tables.{group}.name"] = saved.train.table_optimizer(group).name
     for key, value in after.items():
-        fixed = any(f"{key}.".startswith(f"{prefix}.") for prefix in FIXED_ON_RESUME)
+        fixed = any(fnmatchcase(key, pattern) for pattern in FIXED_ON_RESUME)
         if fixed and value != before.get(key):
             raise UserError(
                 f"{key} cannot change when a run resumes. Start a new run, "
@@ -144,22 +148,25 @@ def _execute(
 
 
 def _new_name(settings: Settings) -> str:
-    model = settings.model.name.rpartition(":")[2]
-    return f"{model}-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+    return f"{settings.model.short_name}-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
 
 
 def _refuse_taken(run: Run) -> None:
     if run.folder.exists():
-        raise UserError(
-            f"There is already a run at {run.folder}. Choose another name, or continue it with "
-            f"`crossfield resume {run.folder}`."
-        )
+        resuming = "" if run.result() else f", or continue it with `crossfield resume {run.folder}`"
+        raise UserError(f"There is already a run at {run.folder}. Choose another name{resuming}.")
 
 
 def check_against_data(settings: Settings, dataset: Dataset) -> None:
+    _check_stages(settings, settings.model, dataset)
+    if settings.train.init_from:
+        check_warm_start(settings, dataset)
+
+
+def _check_stages(settings: Settings, choice: ModelChoice, dataset: Dataset) -> None:
     from pipeline.embedding.layout import pack_tables
 
-    model = build_model(settings.model, dataset.encoding.features())
+    model = build_model(choice, dataset.encoding.features())
     if model.task == "click" and any(
         column.rating for column in dataset.encoding.raw.columns.values()
     ):
@@ -171,8 +178,6 @@ def check_against_data(settings: Settings, dataset: Dataset) -> None:
     refuse_idle_settings(settings, stages)
     for stage in stages:
         pack_tables(stage.model, stage.settings)
-    if settings.train.init_from:
-        check_warm_start(settings, dataset)
 
 
 def _create(run: Run, settings: Settings, dataset: Dataset) -> None:

@@ -177,12 +177,29 @@ def test_rates_warm_up_and_decay_on_plateaus(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "change", ["model.dim=4", "data.min_count=3", "train.batch_size=32", "seed=9"]
+    "change",
+    [
+        "model.dim=4",
+        "data.min_count=3",
+        "train.batch_size=32",
+        "seed=9",
+        "train.optimizer.name=sgd",
+        "train.tables.embedding.name=sgd",
+        "train.stages.fm.batch_size=8",
+    ],
 )
 def test_a_changed_model_or_data_setting_is_refused(tmp_path, change):
     run = crashed_run(tmp_path, *LONG, "model.name=fm", step=14)
     with pytest.raises(UserError, match=f"{change.partition('=')[0]} cannot change"):
         resume(run, [change])
+
+
+def test_a_refused_resume_leaves_a_finished_run_as_it_was(tmp_path):
+    run = Run.find(train_small(tmp_path, "model.name=fm")["run"])
+    record, result = run.record(), run.result()
+    with pytest.raises(UserError, match="column_wise"):
+        resume(run, ["train.sharding=column_wise", "train.tables.embedding.lr=0.2"])
+    assert (run.record(), run.result()) == (record, result)
 
 
 def test_changed_data_are_refused(tmp_path):
