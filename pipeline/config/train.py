@@ -86,7 +86,7 @@ class CudaSettings(Section):
     """Let tables that do not fit stay in host memory, with this share of rows cached on the GPU."""
     fp16_tables: bool = False
     """Store tables in half precision."""
-    all_to_all: Literal["fp32", "bf16", "fp16"] = "fp32"
+    all_to_all: Literal["fp32", "bf16"] = "fp32"
     """Precision of the vectors and gradients that workers exchange."""
 
 

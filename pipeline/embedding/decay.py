@@ -8,12 +8,14 @@ that was never looked up has no step size yet, and is left alone.
 from collections.abc import Sequence
 
 import torch
+from torch import Tensor
 
 from pipeline.embedding.collections import EPSILON
 from pipeline.embedding.layout import Pack
 from pipeline.embedding.shards import LocalTables, Span
 
 SWEPT_VALUES = 1 << 20  # at a time, which bounds the temporaries
+FP16_STEP = 1 << 13  # between neighbouring fp16 values, in the bits of an fp32
 
 
 class WholeTableL2:
@@ -50,11 +52,22 @@ def _decays(pack: Pack) -> bool:
 
 
 def _shrink(span: Span, strength: float, steps: int) -> None:
-    if span.state is None:
-        span.weight.mul_((1 + strength) ** -steps)
-        return
     chunk = max(SWEPT_VALUES // span.weight.shape[1], 1)
+    if span.state is None:
+        for weight in span.weight.split(chunk):
+            _multiply(weight, (1 + strength) ** -steps)
+        return
     for weight, state in zip(span.weight.split(chunk), span.state.split(chunk), strict=True):
         factor = torch.sign(state).mul_(strength).div_(state.sqrt().add_(EPSILON))
         factor.log1p_().mul_(-steps).exp_()
-        weight.mul_(factor if state.dim() == 2 else factor.unsqueeze(1))
+        _multiply(weight, factor if state.dim() == 2 else factor.unsqueeze(1))
+
+
+def _multiply(weight: Tensor, factor: Tensor | float) -> None:
+    """fp16 is rounded by chance, since the nearest value is mostly the old one."""
+    if weight.dtype != torch.float16:
+        weight.mul_(factor)
+        return
+    bits = (weight.float() * factor).view(torch.int32)
+    bits += torch.randint_like(bits, FP16_STEP)
+    weight.copy_((bits & -FP16_STEP).view(torch.float32))
