@@ -15,6 +15,24 @@ COMMANDS = (
     "predict", "evaluate", "recommend", "compare", "tune", "export", "serve", "ui", "sync",
     "doctor",
 )  # fmt: skip
+# `submit` passes unknown options on. The others answer `--epochs 3` with the key=value form.
+TAKE_ANY_OPTION = ("submit", "train", "prepare")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"crossfield {version('crossfield')}")
+        raise typer.Exit
+
+
+def _before_any_command(
+    version: bool = typer.Option(
+        False, "--version", callback=_show_version, help="Show the version and exit."
+    ),
+) -> None:
+    prepare_environment()
 
 
 def build_app(arguments: list[str]) -> typer.Typer:
@@ -25,13 +43,12 @@ def build_app(arguments: list[str]) -> typer.Typer:
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
-    app.callback()(prepare_environment)
+    app.callback()(_before_any_command)
     chosen = [name for name in arguments[:1] if name in COMMANDS]
     for name in chosen or COMMANDS:
-        passes_options_on = {"ignore_unknown_options": name == "submit"}
-        app.command(name, context_settings=passes_options_on)(
-            pkgutil.resolve_name(f"jobs.commands.{name}:command")
-        )
+        command = pkgutil.resolve_name(f"jobs.commands.{name}:command")
+        context = {"ignore_unknown_options": name in TAKE_ANY_OPTION}
+        app.command(name, short_help=command.__doc__, context_settings=context)(command)
     return app
 
 

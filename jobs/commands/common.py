@@ -9,7 +9,7 @@ import typer
 Config = Annotated[str, typer.Argument(metavar="CONFIG", help="A preset's name or a YAML file.")]
 RunReference = Annotated[str, typer.Argument(metavar="RUN", help="A run's folder or name.")]
 Overrides = Annotated[
-    list[str] | None, typer.Argument(metavar="[key=value]...", help="Settings to override.")
+    list[str] | None, typer.Argument(metavar="key=value", help="Settings, as in train.epochs=3.")
 ]
 Workdir = Annotated[str, typer.Option(help="Where to look for runs given by name.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]

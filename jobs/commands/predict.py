@@ -14,7 +14,7 @@ Input = Annotated[
 ]
 FileForm = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[data.key=value]...", help="Such as data.encoding=latin-1."),
+    typer.Argument(metavar="data.key=value", help="Such as data.encoding=latin-1."),
 ]
 FIELDS_SHOWN = 3
 

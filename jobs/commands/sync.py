@@ -7,7 +7,7 @@ from jobs.commands.common import AsJson, Workdir, report
 
 def command(
     run: Annotated[
-        str | None, typer.Argument(metavar="[RUN]", help="A run's folder or name. Default: all.")
+        str | None, typer.Argument(metavar="RUN", help="A run's folder or name. Default: all.")
     ] = None,
     uri: Annotated[
         str | None, typer.Option(help="Where to send. Default: each run's tracking.uri.")

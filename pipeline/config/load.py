@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from pipeline.storage import Location
 
 PRESETS = Path(__file__).parent / "presets"
+LARGEST_CONFIG = 16 << 20  # bytes; more is a log, given in the config's place
+IF_DATA = "If it holds data, `crossfield init` drafts its config, or give a preset and data.path."
 Values = dict[str, Any]
 
 
@@ -92,6 +94,8 @@ def _with_presets(config: str | Mapping[str, Any]) -> list[Values]:
 
         values = _read(Location.of(config))
     elif Path(config).is_file():
+        if Path(config).stat().st_size > LARGEST_CONFIG:
+            raise UserError(f"{config} is too large for a config. {IF_DATA}")
         values = _read(Path(config))
     else:
         raise UserError(
@@ -109,7 +113,8 @@ def _read(path: "Path | Location") -> Values:
     try:
         values = parse_yaml(path.read_bytes().decode("utf-8-sig"))
     except (yaml.YAMLError, UnicodeDecodeError) as error:
-        raise UserError(f"{path} is not a YAML config: {' '.join(str(error).split())}") from error
+        cause = " ".join(str(error).split())
+        raise UserError(f"{path} is not a YAML config: {cause}. {IF_DATA}") from error
     if not isinstance(values, dict):
-        raise UserError(f"{path} is not a YAML config. To train on it, pass data.path={path}.")
+        raise UserError(f"{path} is not a YAML config. {IF_DATA}")
     return merge(values)

@@ -22,10 +22,13 @@ def validate(kind: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
         error = failure.errors()[0]
     if error["type"] == "extra_forbidden":
         raise UserError(_unknown_key(kind, error["loc"], prefix))
-    path, _ = _follow(kind, error["loc"])
+    path, inner = _follow(kind, error["loc"])
     key = (prefix + ".".join(path)).rstrip(".") or "settings"
     if error["type"] in ("value_error", "missing"):
         raise UserError(f"{key}: {error['msg'].removeprefix('Value error, ')}")
+    if error["type"] == "model_type":
+        keys = ", ".join(f"{key}.{name}" for name in _keys(inner))
+        raise UserError(f"{key}={error['input']}: {key} is a group of settings. Set {keys}.")
     raise UserError(f"{key}={error['input']}: {error['msg']}.")
 
 
@@ -33,6 +36,12 @@ def _keys(kind: Any) -> dict[str, Any]:
     if isinstance(kind, type) and issubclass(kind, BaseModel):
         return {name: field.annotation for name, field in kind.model_fields.items()}
     return get_type_hints(kind) if dataclasses.is_dataclass(kind) else {}
+
+
+def _dotted_keys(kind: Any) -> list[str]:
+    """Every key of a section and of the sections in it."""
+    keys = _keys(kind)
+    return [*keys, *(f"{name}.{key}" for name in keys for key in _dotted_keys(keys[name]))]
 
 
 def _follow(kind: Any, location: tuple[int | str, ...]) -> tuple[list[str], Any]:
@@ -52,8 +61,7 @@ def _follow(kind: Any, location: tuple[int | str, ...]) -> tuple[list[str], Any]
 def _unknown_key(kind: Any, location: tuple[int | str, ...], prefix: str) -> str:
     path, section = _follow(kind, location[:-1])
     stem, key = prefix + "".join(f"{part}." for part in path), str(location[-1])
-    elsewhere = [
-        f"{prefix}{name}.{key}" for name, inner in _keys(kind).items() if key in _keys(inner)
-    ]
+    elsewhere = [prefix + dotted for dotted in _dotted_keys(kind) if dotted.endswith(f".{key}")]
+    elsewhere.sort(key=lambda dotted: not dotted.startswith(stem))
     hint = f"Did you mean {elsewhere[0]}?" if elsewhere else suggestion(key, _keys(section), stem)
     return f"Unknown setting {stem}{key}. {hint}"

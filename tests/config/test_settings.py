@@ -41,6 +41,8 @@ def test_a_name_that_looks_like_another_type_stays_as_typed(name):
     [
         ("train.epoch=2", "Did you mean train.epochs"),
         ("epochs=2", "Did you mean train.epochs"),
+        ("train.lr=1", "Did you mean train.optimizer.lr"),
+        ("model=dcn", "Set model.name"),
         ("train.tables.embedding.rate=2", "Unknown setting train.tables.embedding.rate"),
         ("train.epochs", "key=value"),
         ("train.epochs=0", "train.epochs=0"),

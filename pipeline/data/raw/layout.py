@@ -88,10 +88,12 @@ class Wanted:
                     f"it has no label column, {lacking[0]}.{has} "
                     "Rows without labels can only be scored, by `crossfield predict`."
                 )
-            raise UserError(
-                f"it has no column {_some(lacking)}.{has} "
+            fix = (
                 "Name its columns under data.columns; `crossfield init` drafts them."
+                if self.need_label
+                else "The model needs every feature's column, though its cells may be empty."
             )
+            raise UserError(f"it has no column {_some(lacking)}.{has} {fix}")
         chosen = {name: places[name] for name in self.inputs if name in places}
         known = places | {cell: i for i, cell in enumerate(header)}
         loose = {plain_name(name): place for name, place in known.items() if self.keep}
