@@ -95,7 +95,7 @@ def _joined(address: str) -> Iterator[None]:
 @contextlib.contextmanager
 def _private(cpus: int | None) -> Iterator[None]:
     from ray._private import node, ray_constants, services, utils
-    from ray._raylet import AuthenticationTokenLoader
+    from ray._private.authentication.authentication_token_setup import AuthenticationTokenLoader
 
     environment = {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this selects loopback

@@ -30,7 +30,8 @@ class Supervisor:
     def __init__(self) -> None:
         from jobs import ray_workers  # Ray Train loads while the driver prepares the data
 
-        self._fit = ray_workers.fit
+        self._ray_workers = ray_workers
+        self._trainer: Any = None
         self._events: list[Event] = []
         self._outcome: Outcome | None = None
         self._reservation: Any = None
@@ -39,7 +40,10 @@ class Supervisor:
 
     def fit(self, job: Job, resources: Resources) -> None:
         self._most_restarts = job.settings.train.max_restarts
-        self._fit(job, resources, ray.get_runtime_context().current_actor)
+        this = ray.get_runtime_context().current_actor
+        self._trainer = self._ray_workers.make_trainer(job, resources, this)
+        if error := self._ray_workers.fit(self._trainer, job):
+            self.settle(error)
 
     def began(self, workers: int, reservation: Any) -> None:
         if self._workers not in (0, workers):
@@ -64,7 +68,10 @@ class Supervisor:
     def is_stopping(self) -> bool:
         return self._stopping
 
-    def reservation(self) -> Any:
+    def release(self) -> Any:
+        """Gives the workers' reservation, to be removed once nothing can make another."""
+        if self._trainer:
+            self._trainer.withdraw_request()
         return self._reservation
 
     def collect(self, stop: bool) -> tuple[list[Event], bool, Outcome | None]:
@@ -98,7 +105,7 @@ def _train(
     finally:
         with contextlib.suppress(ray.exceptions.RayError):
             # Ray would keep the workers' cores and GPUs reserved until this process exits.
-            reservation = ray.get(supervisor.reservation.remote(), timeout=2)
+            reservation = ray.get(supervisor.release.remote(), timeout=5)
             ray.kill(supervisor)
             if reservation:
                 ray.util.remove_placement_group(reservation)
@@ -108,8 +115,8 @@ def _train(
 def _follow(
     supervisor: Any, fitting: Any, resources: Resources, listener: Listener, should_stop: StopCheck
 ) -> Outcome:
-    gpu = " and a GPU" * (resources.device == "cuda")
-    wanted = f"{resources.workers} workers with {resources.cpus_per_worker} cores{gpu} each"
+    gpu = " and 1 GPU" * (resources.device == "cuda")
+    wanted = f"the workers ({resources.workers} x {resources.cpus_per_worker} CPU{gpu})"
     last_running, told = time.monotonic(), False
     while True:
         ended, _ = ray.wait([fitting], timeout=POLL_SECONDS)

@@ -12,6 +12,9 @@ import ray.train
 from ray.train.backend import Backend, BackendConfig
 from ray.train.collective import broadcast_from_rank_zero
 from ray.train.v2._internal.exceptions import WorkerHealthCheckFailedError
+from ray.train.v2._internal.execution.scaling_policy.autoscaling_coordinator_client import (
+    TrainAutoscalingCoordinatorClient,
+)
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from jobs.environment import prepare_environment
@@ -31,11 +34,16 @@ class _OwnProcessGroup(BackendConfig):
     backend_cls = _SharedGpus
 
 
-class _Trainer(DataParallelTrainer):
+class Trainer(DataParallelTrainer):
     def _create_default_callbacks(self) -> list[Any]:
         """Each of these two starts a process: for Ray Data, and for what the driver does."""
         unused = ("DatasetsCallback", "PlacementGroupCleanerCallback")
         return [c for c in super()._create_default_callbacks() if type(c).__name__ not in unused]
+
+    def withdraw_request(self) -> None:
+        """Or Ray would hold nodes for this run, and keep them from elastic ones, for minutes."""
+        requester = f"train-{self.train_run_context.run_id}"
+        TrainAutoscalingCoordinatorClient(requester).cancel_resource_request()
 
 
 class _ReportFailures(ray.train.UserCallback):
@@ -46,14 +54,14 @@ class _ReportFailures(ray.train.UserCallback):
         ray.get(self._supervisor.failed.remote(_cause(worker_exceptions)))
 
 
-def fit(job: Job, resources: Resources, supervisor: Any) -> None:
+def make_trainer(job: Job, resources: Resources, supervisor: Any) -> Trainer:
     train = job.settings.train
     os.environ.setdefault("RAY_TRAIN_METRICS_ENABLED", "0")
     if ray.util.get_node_ip_address() == "127.0.0.1":  # no cloud reclaims such a node
         os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")
     elastic = train.min_workers not in (None, resources.workers)
     file_system, scratch = (job.run.folder / "ray-train").resolve()
-    trainer = _Trainer(
+    return Trainer(
         lambda: _work(job, resources, supervisor),
         backend_config=_OwnProcessGroup(),
         scaling_config=ray.train.ScalingConfig(
@@ -74,17 +82,21 @@ def fit(job: Job, resources: Resources, supervisor: Any) -> None:
             ),
         ),
     )
+
+
+def fit(trainer: Trainer, job: Job) -> UserError | None:
+    """Gives the error, if workers were lost more often than they may restart."""
     try:
         trainer.fit()
     except ray.train.WorkerGroupError as error:
         if not _lost(error.worker_failures):
             raise
-        message = (
+        return UserError(
             f"{_cause(error.worker_failures)} That was after train.max_restarts="
-            f"{train.max_restarts} restarts. If memory ran out, add workers or memory. "
+            f"{job.settings.train.max_restarts} restarts. If memory ran out, add workers. "
             f"Continue with: crossfield resume {job.run.folder}"
         )
-        ray.get(supervisor.settle.remote(UserError(message)))
+    return None
 
 
 def _lost(errors: dict[int, Exception]) -> list[int]:
@@ -152,7 +164,8 @@ def _join_group(context: Any, device_type: str) -> Any:
         _, port = broadcast_from_rank_zero((host, server.getsockname()[1]))
         store = dist.TCPStore(host, port, workers, True, master_listen_fd=server.detach())
     else:
-        store = dist.TCPStore(*broadcast_from_rank_zero(None), workers)
+        host, port = broadcast_from_rank_zero(None)
+        store = dist.TCPStore(host, port, workers)
 
     device = torch.device("cpu")
     if device_type == "cuda":

@@ -37,7 +37,8 @@ def pack(words: Sequence[str], folder: Path) -> list[str]:
         shutil.copytree(ROOT / package, folder / package, ignore=_not_source)
     shutil.copy(ROOT / "crossfield.py", folder)
 
-    options, arguments = [], []
+    options: list[str] = []
+    arguments: list[str] = []
     for parameter in command.params:
         value, flag = values.get(parameter.name), parameter.opts[0]
         listed = [] if value is None else value if isinstance(value, list | tuple) else [value]

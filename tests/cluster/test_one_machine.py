@@ -44,9 +44,9 @@ def test_one_and_two_workers_train_the_same_tracked_model(folder):
         with started(*TRAIN, *short, f"train.workers={workers}", cwd=folder) as process:
             results[workers], errors = result_of(process)
         assert results[workers]["workers"] == workers
-        assert not any(noise in errors.lower() for noise in ("warn", "ray", "gloo")), errors
+        assert not any(noise in errors.lower() for noise in ("warn", "pid=", "gloo")), errors
     assert results[1]["test"]["auc"] > 0.6
-    assert results[2]["test"] == pytest.approx(results[1]["test"], abs=0.02)
+    assert results[2]["test"] == pytest.approx(results[1]["test"], abs=1e-3)
 
     with sqlite3.connect(folder / "workdir" / "mlflow" / "mlflow.db") as database:
         runs = dict(database.execute("select run_uuid, status from runs"))

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import re
 import subprocess
 import sys
 import tempfile
@@ -30,16 +29,29 @@ from tests.cluster.support import (
     wait_until,
 )
 
-# It hides Crossfield's `models` if it ever lands on the path.
-USER_MODEL = """
+# Saved as models.py, which would hide Crossfield's `models` if it ever landed on the path.
+USER_MODELS = """
 import os, time
+import torch.distributed as dist
 from models.lr import LR
+from pipeline.errors import UserError
 
-class Gated(LR):
+class Slowed(LR):
     def forward(self, inputs):
-        if self.training and os.path.exists({gate!r}):
-            time.sleep(0.2)
+        time.sleep(0.2 * os.path.exists({slow!r}))
         return super().forward(inputs)
+
+class Mistaken(LR):
+    def forward(self, inputs):
+        if dist.get_rank() == 1:
+            raise UserError("Only one worker sees this mistake.")
+        return super().forward(inputs)
+"""
+CONFIG = """
+preset: criteo
+workdir: s3://bucket/w
+data: {path: s3://bucket/log.tsv}
+train: {workers: 2, epochs: 1, batch_size: 32, checkpoint_every: 10}
 """
 
 
@@ -77,6 +89,9 @@ def cluster(tmp_path_factory):
         with s3.open_output_stream("bucket/log.tsv") as stream:
             stream.write((folder / "log.tsv").read_bytes())
 
+        (folder / "models.py").write_text(USER_MODELS.format(slow=str(folder / "slow")))
+        (folder / "job.yaml").write_text(CONFIG)
+
         ports = [f"--ray-port={ray_port}", f"--mlflow-port={mlflow_port}", "--cpus=1"]
         subprocess.run([*script, "up", *ports], env=environment | {"TMPDIR": head_tmp}, check=True)
         stack.callback(subprocess.run, [*script, "down"], check=True)
@@ -87,12 +102,13 @@ def cluster(tmp_path_factory):
         node = stack.enter_context(started(*command, env=environment | {"TMPDIR": node_tmp}))
         assert node.stdout.readline() == "joined\n", node.stderr.read()
 
-        def submit(*words, cwd=folder, **variables):
+        def submit(*words, **variables):
             command = CROSSFIELD, "submit", *words, "--address", f"http://127.0.0.1:{ray_port}"
-            return started(*command, cwd=cwd, env=environment | variables)
+            return started(*command, cwd=folder, env=environment | variables)
 
+        mlflow_url = f"http://127.0.0.1:{mlflow_port}"
         yield SimpleNamespace(
-            submit=submit, s3=s3, head=head, node=node, mlflow=f"http://127.0.0.1:{mlflow_port}"
+            submit=submit, s3=s3, head=head, node=node, mlflow=mlflow_url, slow=folder / "slow"
         )
         processes = [head, *head.children(recursive=True)]
     wait_until(lambda: not alive(processes))
@@ -105,9 +121,10 @@ def refusal(job):
     return errors
 
 
-def stored(cluster, folder):
-    selector = fs.FileSelector(f"bucket/{folder}", allow_not_found=True, recursive=True)
-    return [info.path for info in cluster.s3.get_file_info(selector) if info.is_file]
+def last_checkpoint(cluster):
+    selector = fs.FileSelector("bucket/w/runs/job/checkpoints/main", allow_not_found=True)
+    steps = [int(info.base_name.partition("-")[2]) for info in cluster.s3.get_file_info(selector)]
+    return max(steps, default=0)
 
 
 def mlflow(cluster, what, **query):
@@ -131,30 +148,34 @@ def test_a_workdir_that_one_node_cannot_see_is_refused_before_preparation(cluste
     assert "cannot see the workdir" in errors and "Counting" not in errors
 
 
-def test_a_job_loses_a_worker_and_finishes_as_one_run(cluster, tmp_path):
-    gate = tmp_path / "slow"
-    gate.touch()
-    (tmp_path / "models.py").write_text(USER_MODEL.format(gate=str(gate)))
-    (tmp_path / "job.yaml").write_text(
-        "preset: criteo\nworkdir: s3://bucket/w\nmodel: {name: 'models.py:Gated'}\n"
-        "train: {workers: 2, epochs: 1, batch_size: 32, checkpoint_every: 10}\n"
-    )
-    words = "job.yaml", "data.path=s3://bucket/log.tsv", "name=job", "--json"
-    with cluster.submit(*words, cwd=tmp_path) as process:
-        saved = "w/runs/job/checkpoints"
-        wait_until(lambda: any("0020" in path for path in stored(cluster, saved)), process)
-        on_head, on_node = train_workers(cluster.head), train_workers(cluster.node)
-        assert len(on_head) == len(on_node) == 1
-        assert on_head[0].environ()["TMPDIR"] != on_node[0].environ()["TMPDIR"]
-        on_node[0].kill()
-        gate.unlink()
+def test_a_mistake_in_one_worker_is_one_message_and_no_restart(cluster):
+    words = "job.yaml", "model.name=models.py:Mistaken", "tracking.enabled=false"
+    errors = refusal(cluster.submit(*words))
+    assert errors.count("Only one worker sees this mistake.") == 1 and "Restarting" not in errors
+
+
+def test_a_job_loses_a_worker_then_a_node_and_finishes_as_one_run(cluster):
+    cluster.slow.touch()
+    words = "job.yaml", "model.name=models.py:Slowed", "train.min_workers=1", "name=job", "--json"
+    with cluster.submit(*words) as process:
+        wait_until(lambda: last_checkpoint(cluster) >= 20, process)
+        (on_head,), (on_node,) = train_workers(cluster.head), train_workers(cluster.node)
+        assert on_head.environ()["TMPDIR"] != on_node.environ()["TMPDIR"]
+        on_node.kill()
+        lost_at = last_checkpoint(cluster)
+        wait_until(lambda: last_checkpoint(cluster) > lost_at + 10, process)
+        assert train_workers(cluster.node)
+        for member in [cluster.node, *cluster.node.children(recursive=True)]:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                member.kill()
+        cluster.slow.unlink()
         ended, log = result_of(process)
 
     result = ended["result"]
     assert ended["status"] == "succeeded"
-    assert (result["run"], result["workers"], result["steps"]) == ("s3://bucket/w/runs/job", 2, 100)
+    assert (result["run"], result["workers"], result["steps"]) == ("s3://bucket/w/runs/job", 1, 100)
     assert result["test"]["auc"] > 0.55
-    assert len(re.findall("Restarting from the last checkpoint", log)) == 1, log
+    assert log.count("Restarting from the last checkpoint") == 2, log
     experiments = [found["experiment_id"] for found in mlflow(cluster, "experiments")]
     (run,) = mlflow(cluster, "runs", experiment_ids=experiments)
     assert (run["info"]["run_id"], run["info"]["status"]) == (result["mlflow_run_id"], "FINISHED")
