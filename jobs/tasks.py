@@ -7,7 +7,7 @@ import threading
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import lru_cache
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -42,6 +42,8 @@ def map_on_threads(function: Callable[[Item], Result], items: Iterable[Item]) ->
     try:
         started = (pool.submit(function, item) for item in items)
         for future in _ahead(started, TASKS_A_CPU * threads):
+            while not wait([future], timeout=0.2).done:
+                pass  # once Polars is imported, Ctrl-C ends no wait that lacks a timeout
             yield future.result()
     finally:
         abandoned.set()
