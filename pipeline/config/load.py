@@ -38,7 +38,8 @@ def load_values(config: str | Mapping[str, Any], overrides: Sequence[str] = ()) 
         by_model = layer.pop("models", None) or {}
         if not isinstance(by_model, dict):
             raise UserError("`models` holds settings by model name. Did you mean model.name?")
-        values = merge(values, layer, by_model.get(str(name)) or {})
+        for part in (layer, by_model.get(str(name)) or {}):
+            values = merge(_roles_spelt_out(values), part)
     return values
 
 
@@ -81,6 +82,15 @@ def parse_overrides(overrides: Sequence[str]) -> Values:
 
 def preset_names() -> list[str]:
     return sorted(path.stem for path in PRESETS.glob("[!_]*.yaml"))
+
+
+def _roles_spelt_out(values: Values) -> Values:
+    """`C1: dense` as `C1: {role: dense}`, so that a later layer can add keys to it."""
+    data = values.get("data")
+    if not (isinstance(data, dict) and isinstance(columns := data.get("columns"), dict)):
+        return values
+    roles = {name: {"role": role} for name, role in columns.items() if isinstance(role, str)}
+    return merge(values, {"data": {"columns": roles}})
 
 
 def _with_presets(config: str | Mapping[str, Any]) -> list[Values]:
