@@ -8,11 +8,11 @@ from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter
 
-from jobs.tables import aligned
 from models.registry import MODELS
 from pipeline.config.load import flatten, load_values
 from pipeline.config.model import model_class, model_settings
 from pipeline.config.settings import ModelChoice
+from pipeline.text_table import aligned
 
 
 def list_models() -> tuple[dict[str, Any], str]:

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from jobs.tables import aligned
 from pipeline.data.manifest import Dataset
 from pipeline.runs import Run
 from pipeline.storage import Location
+from pipeline.text_table import aligned
 from pipeline.tracking.progress import format_metrics
 
 ATTENTION_ROWS, BATCH_ROWS = 16_384, 512

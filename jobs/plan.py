@@ -9,7 +9,8 @@ from pipeline.config.data import DataSettings
 from pipeline.config.model import build_model
 from pipeline.config.settings import Settings
 from pipeline.config.stages import stages_of
-from pipeline.data.manifest import EncodedField, Encoding
+from pipeline.data.manifest import Encoding, Vocabulary
+from pipeline.data.prepare.fit import describe
 from pipeline.embedding.planning import Cluster
 from pipeline.errors import UserError
 from pipeline.events import Listener, Notice
@@ -32,20 +33,11 @@ def plan(settings: Settings, cluster: Cluster, listener: Listener) -> dict[str, 
 
 
 def _at_the_caps(data: DataSettings) -> Encoding:
-    fields = []
-    for name, column in data.columns.items():
-        if column.bucket:
-            fields.append(EncodedField(name=name, size=MOST_BUCKETS, vocabulary=name))
-        elif column.role in ("categorical", "multi_hot", "user", "item"):
-            vocabulary = column.vocabulary or name
-            owner = data.columns[vocabulary]
-            size = owner.hash_size or owner.max_size or data.max_size
-            if size is None:
-                raise UserError(
-                    f"The size of {name} is not known. Set data.path, or data.max_size."
-                )
-            pooling = column.pooling if column.role == "multi_hot" else "one"
-            fields.append(
-                EncodedField(name=name, size=size, vocabulary=vocabulary, pooling=pooling)
-            )
-    return Encoding.model_construct(raw=data, fields=fields, dense=data.named("dense"))
+    vocabularies = {}
+    for name in data.fields.values():
+        column = data.columns[name]
+        size = column.hash_size or (MOST_BUCKETS if column.bucket else data.limits(name)[1])
+        if size is None:
+            raise UserError(f"The size of {name} is not known. Set data.path, or data.max_size.")
+        vocabularies[name] = Vocabulary(size=size, file=None, digest="")
+    return describe(data, vocabularies, scalers={})

@@ -22,11 +22,8 @@ def summary(result: Result, settings: Settings) -> str:
         lines.append(f"  test    {format_metrics(result['test'])}")
     for report in result["test_details"].get("slices", [])[:10]:
         shown = {name: report[name] for name in result["valid"] if name in report}
-        value = (
-            report["value"]
-            or ("(missing)", "(unseen)", f"(id {report['id']})")[min(report["id"], 2)]
-        )
-        lines.append(f"          {value}: {report['rows']:,} rows  {format_metrics(shown)}")
+        figures = f"{report['rows']:,} rows  {format_metrics(shown)}"
+        lines.append(f"          {report['value']}: {figures}")
     notes = [*result["notes"], result["test_details"].get("note")]
     lines += [f"  note    {note}" for note in notes if note]
     lines.append(f"  run     {result['run']}")

@@ -32,7 +32,9 @@ def quiet_libraries() -> None:
     for library in ("torchrec", "fbgemm_gpu", "torch.distributed", "torch.fx._symbolic_trace"):
         logging.getLogger(library).setLevel(logging.CRITICAL)
     logging.getLogger().addFilter(_not_from_torchrec)
-    warnings.filterwarnings("ignore", module=r"torchrec\.|fbgemm_gpu\.")
+    warnings.filterwarnings(
+        "ignore", module=r"torchrec\.|fbgemm_gpu\.|torch\.distributed\.c10d_logger"
+    )
     warnings.filterwarnings("ignore", r"fbgemm::dense_embedding_codegen_lookup_function")
 
 

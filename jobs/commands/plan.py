@@ -52,16 +52,15 @@ def command(
 
 
 def _describe(result: dict[str, Any]) -> str:
-    width = max(len(table["name"]) for table in result["tables"])
-    lines = [f"{'table':<{width}} {'rows':>12} {'dim':>5}  {'sharding':<14}{'kernel':<19}workers"]
+    from pipeline.text_table import aligned
+
+    tables = [["table", "rows", "dim", "sharding", "kernel", "workers"]]
     for table in result["tables"]:
         everywhere = len(table["ranks"]) == len(result["memory"]) > 1
         ranks = "all" if everywhere else ",".join(map(str, table["ranks"]))
-        lines.append(
-            f"{table['name']:<{width}} {table['rows']:>12,} {table['dim']:>5}  "
-            f"{table['sharding']:<14}{table['kernel']:<19}{ranks}"
-        )
-    lines += ["", "worker    GPU GB   host GB"]
+        sizes = f"{table['rows']:,}", str(table["dim"])
+        tables.append([table["name"], *sizes, table["sharding"], table["kernel"], ranks])
+    memory = [["worker", "GPU GB", "host GB"]]
     for rank, used in enumerate(result["memory"]):
-        lines.append(f"{rank:>6} {used['device_gb']:>9.2f} {used['host_gb']:>9.2f}")
-    return "\n".join(lines)
+        memory.append([str(rank), f"{used['device_gb']:.2f}", f"{used['host_gb']:.2f}"])
+    return f"{aligned(tables, right=(1, 2))}\n\n{aligned(memory, right=range(3))}"

@@ -48,7 +48,7 @@ def command(
 
 
 def _table(rows: list[dict[str, Any]]) -> str:
-    from jobs.tables import aligned
+    from pipeline.text_table import aligned
 
     if not rows:
         return "No unseen item is left to recommend."

@@ -5,7 +5,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from jobs.tables import aligned
+from pipeline.text_table import aligned
 from pipeline.tracking.plots import png
 
 Board = dict[str, Any]

@@ -70,9 +70,14 @@ def refuse_idle_settings(settings: Settings, stages: list[Stage]) -> None:
 
     if train.loss == "squared" and settings.data.negative_rate < 1:
         raise UserError("data.negative_rate is undone on logits, so it needs train.loss=logistic.")
+    if settings.evaluation.slice_by:
+        check_sliceable(model, settings.evaluation.slice_by)
+
+
+def check_sliceable(model: "Model", column: str) -> None:
     sliceable = [field.name for field in model.features.fields if field.pooling == "one"]
-    if (column := settings.evaluation.slice_by) and column not in sliceable:
+    if column not in sliceable:
         raise UserError(
-            f"evaluation.slice_by: {column} is not a feature with one value a row. "
+            f"Cannot slice by {column}: it is not a feature with one value a row. "
             f"{suggestion(column, sliceable)}"
         )

@@ -3,13 +3,14 @@
 import threading
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.data.manifest import MISSING_ID, Encoding
+from pipeline.data.manifest import MISSING_ID, UNSEEN_ID, Encoding
 from pipeline.data.numbers import bucket, bucket_names, scale
 from pipeline.data.raw.side import with_stored_side_files
 from pipeline.data.values import (
@@ -86,6 +87,13 @@ class Encoder:
     def values(self, field: str) -> pa.Array:
         """The text of each id. It is null for the missing and unseen ids, and for hashed ones."""
         return self.vocabulary(field)["value"].to_arrow()
+
+    def name_slices(self, field: str, reports: list[dict[str, Any]]) -> None:
+        """Give each report the `value` that its `id` stands for."""
+        values, reserved = self.values(field), {MISSING_ID: "(missing)", UNSEEN_ID: "(unseen)"}
+        for report in reports:
+            id_ = report["id"]
+            report["value"] = values[id_].as_py() or reserved.get(id_, f"(hash {id_})")
 
     def vocabulary(self, field: str) -> pl.DataFrame:
         """The `value` of each id, and its `count` in training."""

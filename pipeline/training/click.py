@@ -47,10 +47,8 @@ class ClickTask:
             slices = batch.bags[slice_by].ids if slice_by else None
             metrics.update(score(batch) + shift, batch.labels, batch.weights, batch.groups, slices)
         evaluation = metrics.compute()
-        if slice_by and "slices" in evaluation.details:
-            values = Encoder.open(context.dataset.folder / "encoding").values(slice_by)
-            for report in evaluation.details["slices"]:
-                report["value"] = values[report["id"]].as_py()
+        if slice_by and (reports := evaluation.details.get("slices")):
+            Encoder.open(context.dataset.folder / "encoding").name_slices(slice_by, reports)
         return evaluation
 
     def _loader(self, split: Split) -> Loader:

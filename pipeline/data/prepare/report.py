@@ -10,6 +10,7 @@ from pipeline.data.manifest import MISSING_ID, SPLITS, UNSEEN_ID, Dataset, Split
 from pipeline.data.raw.canonical import canonical_frame
 from pipeline.errors import UserError, suggestion
 from pipeline.storage import Location
+from pipeline.text_table import aligned
 
 LISTED_VALUES = 20
 
@@ -114,7 +115,4 @@ def _rates(name: str, tallies: dict[Split, Tally]) -> dict[str, dict[Split, floa
 
 
 def _table(*rows: list[str]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
-    )
+    return aligned(rows, right=range(1, len(rows[0])))
