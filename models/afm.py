@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -33,7 +34,7 @@ class AFM(FM):
     """c_ij = e_i * e_j;  a = softmax(h·ReLU(W c_ij + b));  s = w0 + Σ w_i x_i + p·Σ a_ij c_ij"""
 
     paper = "Xiao et al., IJCAI 2017"
-    Settings = AFMSettings
+    Settings: ClassVar[Any] = AFMSettings
 
     def __init__(self, features: Features, settings: AFMSettings) -> None:
         super().__init__(features, settings)

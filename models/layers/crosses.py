@@ -15,7 +15,7 @@ class Cross:
     """Numbers the combinations exactly if `max_size` ids are enough, and else hashes them."""
 
     def __init__(self, parts: list[Field], max_size: int) -> None:
-        name = "_x_".join(part.name for part in parts)
+        name = "×".join(part.name for part in parts)  # not a name that a column would have
         multi_hot = [part for part in parts if part.pooling != "one"]
         if len(set(parts)) < max(2, len(parts)) or len(multi_hot) > 1:
             raise ValueError(

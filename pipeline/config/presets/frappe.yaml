@@ -36,7 +36,10 @@ models:
         embedding: {lr: 0.06, l2_sum: 2}
   ffm:
     model: {dim: 8}
-    train: {<<: *fm, epochs: 8}
+    train:
+      epochs: 8
+      tables:
+        embedding: {lr: 0.1, l2_sum: 2}
   afm:
     model: {pair_dropout: 0.2}
     train: {<<: *fm, epochs: 10}
