@@ -54,6 +54,7 @@ def main() -> None:
                 result = {f"{n}_rows": latencies(port, rows, n, requests) for n in (1, 500)}
             finally:
                 server.terminate()
+                server.communicate()
     print(json.dumps({"synthetic": not options.data, **result}, indent=1))
 
 

@@ -7,8 +7,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 
+from pipeline.config.stages import check_sliceable
 from pipeline.data.manifest import Dataset, Split
-from pipeline.errors import UserError, suggestion
+from pipeline.errors import UserError
 from pipeline.runs import Run
 from pipeline.serving.scorer import Scorer
 from pipeline.storage import Location
@@ -21,7 +22,7 @@ def measure(
     scorer: Scorer, encoded: Iterable[pa.Table], slice_by: str | None = None
 ) -> dict[str, Any]:
     """`rows` and `metrics`; with `slice_by`, also `slices`."""
-    if scorer.model.task != "click":
+    if scorer.scale == "rating" or scorer.model.task == "ranking":
         if slice_by:
             raise UserError("Only a click model's metrics can be sliced.")
         if scorer.scale == "rating":
@@ -29,9 +30,8 @@ def measure(
         from pipeline.serving.ranking_metrics import ranking_metrics  # loads SciPy
 
         return ranking_metrics(scorer, encoded)
-    sliceable = [field.name for field in scorer.model.features.fields if field.pooling == "one"]
-    if slice_by and slice_by not in sliceable:
-        raise UserError(f"{slice_by} is not a categorical field. {suggestion(slice_by, sliceable)}")
+    if slice_by:
+        check_sliceable(scorer.model, slice_by)
     metrics, rows = ClickMetrics(scorer.scale, thorough=True, distributed=False), 0
     for table in encoded:
         for batch in scorer.batches(table):

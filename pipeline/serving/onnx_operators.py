@@ -14,7 +14,7 @@ OPSET = 18
 def extra_operators() -> Iterator[None]:
     operators = {"aten::mT": _swap_last_axes, "aten::repeat_interleave": _repeat_interleave}
     for name, function in operators.items():
-        torch.onnx.register_custom_op_symbolic(name, function, OPSET)  # type: ignore[arg-type]
+        torch.onnx.register_custom_op_symbolic(name, function, OPSET)
     try:
         yield
     finally:

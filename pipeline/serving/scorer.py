@@ -90,12 +90,7 @@ class Scorer:
             examples, order = self.history.examples(batch)
             return self.outputs(examples)[order]
         outputs, rate = self.outputs(batch), self.encoder.encoding.negative_rate
-        if self.scale == "logit":
-            return outputs + math.log(rate)
-        if self.scale == "squared" and rate < 1:  # the same change of odds, between -1 and 1
-            chance = (outputs.clamp(-1, 1) + 1) / 2
-            return 2 * chance / (chance + (1 - chance) / rate) - 1
-        return outputs
+        return outputs + math.log(rate) if self.scale == "logit" else outputs
 
     def scores(self, batch: Batch) -> Tensor:
         """A probability, a rating, or after a squared loss an estimate between -1 and 1."""

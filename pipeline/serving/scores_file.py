@@ -3,8 +3,7 @@
 import contextlib
 import csv
 import os
-import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 import polars as pl
 import pyarrow as pa
@@ -34,7 +33,7 @@ def check_destination(out: Location, inputs: Sequence[Location], keep: Sequence[
 def write_scores(out: Location, frames: Iterable[pl.DataFrame]) -> None:
     """`out` appears, or changes, only once every frame is written."""
     separator = _separator(out)
-    with _draft_of(out) as stream:
+    with out.replacing() as stream:
         if separator is None:
             _write_parquet(stream, frames)
             return
@@ -52,18 +51,6 @@ def _write_parquet(stream: pa.NativeFile, frames: Iterable[pl.DataFrame]) -> Non
             if table.schema != writer.schema:
                 raise UserError("A kept column's type differs between inputs. Write a .csv file.")
             writer.write_table(table)
-
-
-@contextlib.contextmanager
-def _draft_of(out: Location) -> Iterator[pa.NativeFile]:
-    draft = out.parent / f".{out.name}.{uuid.uuid4().hex}.tmp"
-    try:
-        with draft.open_write() as stream:
-            yield stream
-        file_system, path = out.resolve()
-        file_system.move(draft.resolve()[1], path)
-    finally:
-        draft.delete()
 
 
 def _separator(out: Location) -> str | None:

@@ -58,7 +58,7 @@ def series_of(name: str, cells: list[Any]) -> pl.Series:
             return pl.Series(list(map(_texts, cells)), dtype=pl.List(pl.String))
         if len(kinds) == 1 and dict not in kinds:
             with contextlib.suppress(TypeError, OverflowError):  # a very long integer
-                return pl.Series(cells, dtype={int: pl.Int64}.get(kinds.pop()))
+                return pl.Series(cells, dtype=pl.Int64 if int in kinds else None)
         return pl.Series(list(map(_text, cells)), dtype=pl.String)
     except UnicodeError as error:
         raise UserError(f"{name} is not valid Unicode.") from error

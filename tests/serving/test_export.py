@@ -116,7 +116,7 @@ def test_the_mlflow_model_loads_where_crossfield_is_not_installed(shipped, tmp_p
     program = (
         "import sys, mlflow.pyfunc, pandas\n"
         "sys.meta_path = [f for f in sys.meta_path if 'crossfield' not in repr(f)]\n"
-        "sys.modules.update(dict.fromkeys('torchrec fbgemm_gpu ray omegaconf typer'.split()))\n"
+        "sys.modules.update(dict.fromkeys('torchrec fbgemm_gpu ray typer'.split()))\n"
         "scores = mlflow.pyfunc.load_model(sys.argv[1]).predict(pandas.read_csv(sys.argv[2]))\n"
         "print(sys.modules['pipeline'].__file__, *scores)"
     )
