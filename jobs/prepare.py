@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from jobs.cluster import check_storage
 from jobs.tasks import CPUS, MOST_THREADS, task_map
 from pipeline.config.settings import Settings
-from pipeline.data.manifest import Dataset
-from pipeline.data.prepare.build import build_dataset, is_prepared, reuse_dataset
+from pipeline.data.manifest import Dataset, is_prepared
+from pipeline.data.prepare.build import build_dataset, reuse_dataset
 from pipeline.data.prepare.digest import digest_of
 from pipeline.data.prepare.inputs import Inputs
 from pipeline.data.prepare.size import check_disk, estimate_cells

@@ -14,7 +14,7 @@ from pipeline.config.model import build_model, spelt_out, user_model_file
 from pipeline.config.settings import ModelChoice, Settings
 from pipeline.config.stages import refuse_idle_settings, stages_of
 from pipeline.config.validation import validate
-from pipeline.data.manifest import SPLITS, Dataset
+from pipeline.data.manifest import SPLITS, Dataset, is_prepared
 from pipeline.embedding.installation import check_packages
 from pipeline.errors import Stopped, UserError
 from pipeline.events import Event, Listener, Notice, ignore
@@ -37,6 +37,7 @@ def train(
     listener: Listener = ignore,
     parent_run_id: str | None = None,
     test: bool = True,
+    prepared: Dataset | None = None,
 ) -> Result:
     """Prepare the data if need be, train, and test the best checkpoint."""
     started = time.perf_counter()
@@ -47,7 +48,7 @@ def train(
         settings = settings.model_copy(update={"model": spelt_out(settings.model)})
 
         def open_run() -> Job:
-            dataset = prepare(settings, listener).dataset
+            dataset = prepared or prepare(settings, listener).dataset
             check_against_data(settings, dataset)
             _create(run, settings, dataset)
             return Job(settings, dataset, run, test)
@@ -68,7 +69,7 @@ def resume(
 
     def open_run() -> Job:
         folder = Location(record.dataset)
-        kept = (folder / "manifest.json").exists()
+        kept = is_prepared(folder)
         dataset = Dataset.open(folder) if kept else prepare(settings, listener).dataset
         if dataset.manifest.digest != record.digest:
             raise UserError(

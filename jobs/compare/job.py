@@ -63,9 +63,11 @@ def compare(
         values = {"models": ",".join(labels), "seeds": seeds}
         with track_folder(folder, "compare", first, datasets[0], values) as tracker:
             results: dict[str, list[dict[str, Any]]] = {}
-            for number, settings in enumerate(plan, 1):
+            for number, (settings, dataset) in enumerate(
+                zip(plan, datasets * seeds, strict=True), 1
+            ):
                 place = f"Run {number} of {len(plan)}: {settings.name}"
-                result = _result(settings, place, tracker.key, listener)
+                result = _result(settings, dataset, place, tracker.key, listener)
                 label = settings.model.short_name
                 model = label if labels.count(label) == 1 else settings.model.name
                 results.setdefault(model, []).append(result)
@@ -138,13 +140,15 @@ def _run_of(settings: Settings) -> Run:
     return Run(Location.of(settings.workdir) / "runs" / str(settings.name))
 
 
-def _result(settings: Settings, place: str, parent: str, listener: Listener) -> dict[str, Any]:
+def _result(
+    settings: Settings, dataset: Dataset, place: str, parent: str, listener: Listener
+) -> dict[str, Any]:
     run = _run_of(settings)
     if result := run.result():
         listener(Notice(f"{place} has already finished"))
         return result
     listener(Notice(place))
     if not run.folder.exists():
-        return train(settings, listener, parent_run_id=parent)
+        return train(settings, listener, parent_run_id=parent, prepared=dataset)
     current = flatten({"tracking": dict(settings.tracking), "ray": dict(settings.ray)})
     return resume(run, [f"{key}={json.dumps(value)}" for key, value in current.items()], listener)

@@ -118,6 +118,10 @@ class Manifest(BaseModel):
     rejected_rows: int = 0
 
 
+def is_prepared(folder: Location) -> bool:
+    return (folder / "manifest.json").exists()
+
+
 @dataclass(frozen=True)
 class Dataset:
     """A prepared data set."""
@@ -128,7 +132,7 @@ class Dataset:
 
     @classmethod
     def open(cls, folder: Location) -> "Dataset":
-        if not (folder / "manifest.json").exists():
+        if not is_prepared(folder):
             raise UserError(f"{folder} is not a prepared data set: it has no manifest.json.")
         manifest = read_versioned(Manifest, folder / "manifest.json")
         return cls(folder, manifest, Encoding.read(folder / "encoding"))

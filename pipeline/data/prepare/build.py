@@ -3,7 +3,7 @@
 import contextlib
 import errno
 
-from pipeline.data.manifest import Dataset, Manifest
+from pipeline.data.manifest import Dataset, Manifest, is_prepared
 from pipeline.data.prepare.counts import count_values
 from pipeline.data.prepare.fit import copy_encoding, fit_encoding
 from pipeline.data.prepare.inputs import Inputs
@@ -17,10 +17,6 @@ from pipeline.events import Listener, ignore
 from pipeline.storage import Location
 from pipeline.tasks import MapTasks
 from pipeline.versioned import write_versioned
-
-
-def is_prepared(folder: Location) -> bool:
-    return (folder / "manifest.json").exists()
 
 
 def reuse_dataset(folder: Location) -> Dataset:

@@ -8,7 +8,7 @@ import polars as pl
 from pipeline.config.data import DataSettings
 from pipeline.config.schema import FEATURE_ROLES, Schema
 from pipeline.data.encoder import Encoder
-from pipeline.data.manifest import Encoding
+from pipeline.data.manifest import Encoding, is_prepared
 from pipeline.data.prepare.scratch import read_batch
 from pipeline.errors import UserError
 from pipeline.runs import Run
@@ -32,7 +32,7 @@ class Earlier:
             home, dataset = run.folder, Location(run.record().dataset)
         elif not any((home / name).exists() for name in ("manifest.json", "export.json")):
             raise UserError(f"data.vocabulary_from: {home} is no finished data set, run or export.")
-        counts = (dataset / "counts").entries() if (dataset / "manifest.json").exists() else []
+        counts = (dataset / "counts").entries() if is_prepared(dataset) else []
         partitions = {file: info.size for file, info in counts if file.name.startswith("part-")}
         return cls(home / "encoding", Encoding.read(home / "encoding"), partitions)
 

@@ -6,7 +6,7 @@ import polars as pl
 
 from pipeline.config.schema import Column, Schema
 from pipeline.data.encoder import Encoder
-from pipeline.data.manifest import MISSING_ID, SPLITS, UNSEEN_ID, Dataset, Split, Tally
+from pipeline.data.manifest import MISSING_ID, SPLITS, UNSEEN_ID, Dataset, Split, Tally, is_prepared
 from pipeline.data.raw.canonical import canonical_frame
 from pipeline.errors import UserError, suggestion
 from pipeline.storage import Location
@@ -18,7 +18,7 @@ LISTED_VALUES = 20
 def find_dataset(reference: str, workdir: str) -> Dataset | None:
     """From its folder, or its name under `workdir`."""
     for folder in (Location.of(reference), Location.of(workdir) / "datasets" / reference):
-        if (folder / "manifest.json").exists():
+        if is_prepared(folder):
             return Dataset.open(folder)
         if (folder / "scratch").exists():
             raise UserError(f"{folder} is unfinished. Run its `prepare` command again.")
