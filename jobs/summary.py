@@ -29,5 +29,5 @@ def summary(result: Result, settings: Settings) -> str:
     lines.append(f"  run     {result['run']}")
     if result["mlflow_run_id"]:
         local = f"crossfield ui --workdir {shlex.quote(settings.workdir)}"
-        lines.append(f"  MLflow  {redact(settings.tracking.uri or local)}")
+        lines.append(f"  MLflow  {redact(settings.tracking.chosen_uri or local)}")
     return "\n".join(lines)
