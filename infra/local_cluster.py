@@ -81,10 +81,11 @@ def down(folder: Path) -> None:
     processes = [*leaders, *(child for p in leaders for child in p.children(recursive=True))]
     for process in leaders:
         process.terminate()
-    psutil.wait_procs(leaders, timeout=5)
+    psutil.wait_procs(leaders, timeout=30)
     for process in processes:
         with contextlib.suppress(psutil.NoSuchProcess):
             process.kill()
+    psutil.wait_procs(processes, timeout=5)  # so that the ports are free
     for name in ("processes.json", "token"):
         (folder / name).unlink(missing_ok=True)
 
