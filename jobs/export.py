@@ -7,6 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from jobs.environment import ROOT
 from pipeline.errors import UserError
 from pipeline.events import Listener, Working, ignore
 from pipeline.runs import Run
@@ -17,7 +18,6 @@ from pipeline.serving.scorer import Scorer
 from pipeline.serving.to_onnx import write_onnx
 from pipeline.storage import Location
 
-ROOT = Path(__file__).parent.parent
 MLFLOW_CODE = "mlflow_model.py"
 SCORING_NEEDS = ("torch", "numpy", "numba", "polars", "pyarrow", "pydantic", "safetensors", "scipy")
 

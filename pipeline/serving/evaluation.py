@@ -14,6 +14,7 @@ from pipeline.runs import Run
 from pipeline.serving.scorer import Scorer
 from pipeline.storage import Location
 from pipeline.training.metrics.click import ClickMetrics
+from pipeline.training.metrics.rating import error_sums, rating_metrics
 
 INT8_ROWS = 1_000_000  # the cost of int8 is measured on about this many held-out rows at most
 
@@ -42,9 +43,8 @@ def measure(
     evaluation = metrics.compute()
     result = {"rows": rows, "metrics": evaluation.metrics}
     if slice_by:
-        values = scorer.encoder.values(slice_by)
-        slices = evaluation.details.get("slices", [])
-        result["slices"] = [{"value": _value(values, part["id"]), **part} for part in slices]
+        result["slices"] = slices = evaluation.details.get("slices", [])
+        scorer.encoder.name_slices(slice_by, slices)
     return result
 
 
@@ -77,20 +77,9 @@ def _first_rows(dataset: Dataset, split: Split) -> Iterator[pa.Table]:
 
 
 def _rating_errors(scorer: Scorer, encoded: Iterable[pa.Table]) -> dict[str, Any]:
-    rows, weight, squared, absolute = 0, 0.0, 0.0, 0.0
+    rows, totals = 0, torch.zeros(3, dtype=torch.float64)
     for table in encoded:
         for batch in scorer.batches(table):
-            assert batch.labels is not None
-            errors = (scorer.scores(batch) - batch.labels).double()
-            weights = torch.ones_like(errors) if batch.weights is None else batch.weights.double()
-            weight += float(weights.sum())
-            squared += float(weights @ errors.square())
-            absolute += float(weights @ errors.abs())
+            totals += error_sums(scorer.scores(batch), batch)
         rows += table.num_rows
-    metrics = {"rmse": (squared / weight) ** 0.5, "mae": absolute / weight} if weight else {}
-    return {"rows": rows, "metrics": metrics}
-
-
-def _value(values: pa.Array, id_: int) -> str:
-    text = values[id_].as_py() if id_ < len(values) else None
-    return text or {0: "(missing)", 1: "(unseen)"}.get(id_, f"(hash {id_})")
+    return {"rows": rows, "metrics": rating_metrics(*totals.tolist())}

@@ -23,7 +23,7 @@ def write_export(run: Run, folder: Path, int8: bool) -> dict[str, dict[str, Span
     run.encoding.copy_to(export.encoding)
     name = choice.name
     if user_model_file(name):
-        name = f"{run.model_file.name}:{name.rpartition(':')[2]}"
+        name = f"{run.model_file.name}:{choice.short_name}"
         (folder / run.model_file.name).write_bytes(run.model_file.read_bytes())
 
     # Copies, since safetensors refuses tensors that share memory.

@@ -22,7 +22,7 @@ def ranking_metrics(scorer: Scorer, encoded: Iterable[pa.Table]) -> dict[str, An
         dataset = _as_test_split(scorer, encoded, Location.of(folder))
         if not dataset.rows("test"):
             return {"rows": 0, "metrics": {}}
-        known = Interactions.read(scorer.folder_of_encoding)
+        known = Interactions.read(scorer.source.encoding)
         taken = Pairs.read(dataset, "test").matrix(known.ratings.shape).astype(bool)
         interactions = replace(known, held_out=known.held_out + taken)  # so they are no negatives
         context = TaskContext(dataset, scorer.model, StageSettings(), scorer.evaluation, 0, 0, 1)

@@ -34,11 +34,11 @@ class Recommender:
                 "To score candidates with this one, use `crossfield predict`."
             )
         self._scorer, self._model = scorer, scorer.model
-        interactions = Interactions.read(scorer.folder_of_encoding)
+        interactions = Interactions.read(scorer.source.encoding)
         self._seen, self._popularity = interactions.seen(), interactions.popularity()
         self._users = pl.Series(scorer.encoder.values(self._model.user.name))
         self._items = pl.Series(scorer.encoder.values(self._model.item.name))
-        self._titles = read_titles(scorer.folder_of_encoding)
+        self._titles = read_titles(scorer.source.encoding)
         bounds = [*range(FIRST_ID, len(self._items), TILE_ITEMS), len(self._items)]
         self._item_tiles = [
             (start, stop, self._side(self._model.item, np.arange(start, stop)))

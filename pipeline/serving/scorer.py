@@ -29,7 +29,6 @@ class Scorer:
 
     def __init__(self, source: Run | Export, encoder: Encoder | None = None) -> None:
         self.source = source
-        self.folder_of_encoding = source.encoding
         self.encoder = encoder or Encoder.open(source.encoding)
         self.model = build_model(source.model_choice(), self.encoder.encoding.features())
         weights: RunWeights | ExportWeights

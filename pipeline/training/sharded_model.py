@@ -157,7 +157,7 @@ def _measure_cluster(worker: Worker) -> Cluster:
     nodes, hosts, devices = zip(
         *from_all_ranks((node, psutil.virtual_memory().total, device_bytes)), strict=True
     )
-    neighbours = Counter(nodes)
+    neighbours: Counter[object] = Counter(nodes)
     host_bytes = min(host // neighbours[node] for node, host in zip(nodes, hosts, strict=True))
     per_node = neighbours[node] if len(set(neighbours.values())) == 1 else 1
     return Cluster(worker.count, worker.device.type, per_node, min(devices), host_bytes)

@@ -23,13 +23,16 @@ from pipeline.training.meter import Meter
 from pipeline.training.schedule import Schedule
 from pipeline.training.sharded_model import ShardedModel
 from pipeline.training.task import Evaluation, Task, TaskContext
-from pipeline.training.user_item.tasks import TASKS as USER_ITEM_TASKS
+from pipeline.training.user_item.ranking import RankingTask
+from pipeline.training.user_item.rating import RatingTask, ReconstructionTask
 from pipeline.training.worker import Worker
 
 TASKS: dict[str, Callable[[TaskContext], Task]] = {
     "click": ClickTask,
     "surrogate": SurrogateTask,
-    **USER_ITEM_TASKS,
+    "rating": RatingTask,
+    "reconstruction": ReconstructionTask,
+    "ranking": RankingTask,
 }
 WARM_UP_STEPS = 2  # left out of the speed, but for their wait for the loader
 COMPILED_FROM_ROWS = 8_000_000  # in an epoch

@@ -8,7 +8,7 @@ from pipeline.config.model import build_model
 from pipeline.data.encoder import Encoder
 from pipeline.data.user_item.interactions import Pairs
 from pipeline.training.task import TaskContext
-from pipeline.training.user_item.tasks import TASKS
+from pipeline.training.trainer import TASKS
 
 
 def tastes(users=60, items=40, each=14):

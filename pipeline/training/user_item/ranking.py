@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits
 
 from pipeline.data.batch import Batch
 from pipeline.data.manifest import Split
 from pipeline.data.user_item.batches import pair_batch
 from pipeline.data.user_item.interactions import Interactions
 from pipeline.data.user_item.unseen import Unseen
+from pipeline.training.objectives import logistic
 from pipeline.training.task import Evaluation, Scorer, TaskContext
 from pipeline.training.user_item.held_out import HeldOut
 from pipeline.training.user_item.shares import refuse_row_weights, steps
@@ -52,7 +52,7 @@ class RankingTask:
             yield replace(batch, labels=labels, global_rows=len(step))
 
     def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        return binary_cross_entropy_with_logits(outputs, labels, reduction="none")
+        return logistic(outputs, labels)
 
     def evaluate(self, split: Split, score: Scorer, thorough: bool) -> Evaluation:
         if split not in self._held_out:

@@ -1,6 +1,5 @@
 """Predicting ratings: from one pair at a time, or from all of an example's ratings."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -14,6 +13,7 @@ from pipeline.data.loader import Loader
 from pipeline.data.manifest import Split
 from pipeline.data.user_item.batches import History, reconstruction_batch
 from pipeline.data.user_item.interactions import Pairs
+from pipeline.training.metrics.rating import error_sums, rating_metrics
 from pipeline.training.task import Evaluation, Scorer, TaskContext
 from pipeline.training.user_item.shares import refuse_row_weights, steps, summed
 
@@ -40,12 +40,8 @@ class RatingTask:
     def evaluate(self, split: Split, score: Scorer, thorough: bool) -> Evaluation:
         totals = torch.zeros(3, dtype=torch.float64)
         for batch in self._loader(split).in_order(EVALUATION_ROWS):
-            assert batch.labels is not None
-            errors = (self._predict(batch, score) - batch.labels).double()
-            terms = torch.stack([torch.ones_like(errors), errors.square(), errors.abs()])
-            totals += (terms if batch.weights is None else terms * batch.weights).sum(dim=1)
-        rows, squared, absolute = summed(self.context, totals)
-        metrics = {"rmse": math.sqrt(squared / rows), "mae": absolute / rows}
+            totals += error_sums(self._predict(batch, score), batch)
+        metrics = rating_metrics(*summed(self.context, totals))
         new = int((~Pairs.read(self.context.dataset, split).known).sum()) if thorough else 0
         note = f"The {split} ratings include {new:,} whose user or item is unseen in training."
         return Evaluation(metrics, {"note": note} if new else {})
