@@ -29,6 +29,8 @@ def serve(
     """Returns after Ctrl-C, or SIGTERM, which `ray_session` raises as SystemExit."""
     port = _free_port(host, port)
     Scorer(source)  # a damaged model gives its own message here, not a failed deployment
+    # On a busy machine, Serve's own 5 seconds would kill a proxy that is still importing.
+    os.environ.setdefault("RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S", "60")
     with (
         contextlib.suppress(KeyboardInterrupt, SystemExit),
         ray_session(RaySettings(address="local"), replicas),

@@ -1,5 +1,6 @@
 """`crossfield serve`."""
 
+import sys
 from typing import Annotated
 
 import typer
@@ -16,10 +17,14 @@ def command(
     workdir: Workdir = "workdir",
 ) -> None:
     """Score raw JSON rows over HTTP, until Ctrl-C."""
-    from jobs.serve import serve
     from pipeline.serving.layout import find_trained
+
+    source = find_trained(model, workdir)
+    print("Starting the server...", file=sys.stderr)
+
+    from jobs.serve import serve
 
     def ready(url: str) -> None:
         print(f'Serving at {url}/predict. POST {{"rows": [...]}}; Ctrl-C stops.', flush=True)
 
-    serve(find_trained(model, workdir), host, port, replicas, int(max_request_mb * 1e6), ready)
+    serve(source, host, port, replicas, int(max_request_mb * 1e6), ready)
