@@ -55,6 +55,15 @@ def write_inputs(folder):
     ratings = [(user[1:], item[1:], *rest) for user, item, *rest in tastes()]
     (folder / "ml-1m").mkdir()
     write(folder / "ml-1m/ratings.dat", ratings, "::")
+    held_out = {row[0]: row for row in ratings}.values()
+    for name, rows in {
+        "ml-1m/ratings.tsv.gz": ratings,
+        "ml-1m.train.rating.gz": [row for row in ratings if row not in held_out],
+        "ml-1m.test.rating.gz": held_out,
+        "ml-1m.test.negative.gz": [(f"({user},{item})", 1, 2, 3) for user, item, *_ in held_out],
+    }.items():
+        file = write(folder / name, rows)
+        file.write_bytes(gzip.compress(file.read_bytes()))
     write(folder / "pairs.csv", [("user", "item"), (42, 1), (43, 2)], ",")
     header = ("customer", "sku", "stars", "ordered_at", "product_name")
     write(folder / "orders.csv", [header, *((*row, f"Item {row[1]}") for row in ratings)], ",")
