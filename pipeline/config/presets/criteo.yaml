@@ -84,7 +84,10 @@ models:
       tables:
         embedding: {lr: 0.05, l2_sum: 10}
   deepfm:
-    train: {epochs: 2, optimizer: {lr: 0.0003}}
+    train:
+      optimizer: {lr: 0.0003}
+      tables:
+        embedding: {l2_sum: 200}
   ipnn: &dropout
     model: {dropout: 0.3}
   opnn: *dropout

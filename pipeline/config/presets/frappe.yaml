@@ -28,7 +28,7 @@ models:
         embedding: {lr: 0.5, l2_sum: 2}
   fm:
     train: &fm # the warm-up keeps Adagrad's first steps from scattering wide vectors
-      epochs: 14
+      epochs: 40
       batch_size: 1024
       warmup_steps: 100
       plateau_decay: 0.3
@@ -89,10 +89,8 @@ models:
       <<: *mlp
       crosses: [[user, item], [item, city]]
   dlrm:
-    model: {<<: *mlp, dim: 32}
-    train:
-      tables:
-        embedding: {l2_sum: 6000}
+    model: {<<: *mlp, dim: 64}
+    train: {patience: 3, plateau_decay: 0.3}
   final_mlp:
     model:
       hidden: [400]
