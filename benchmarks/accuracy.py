@@ -133,8 +133,8 @@ def main() -> None:
     page = PAGE.read_text()
     for name, rows in tables.items():
         print(markdown(rows), end="\n\n")
-        between_marks = rf"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)"
-        page = re.sub(between_marks, f"\n{markdown(rows)}\n\n", page)
+        start, end = f"<!-- {name} -->", "<!-- end -->"
+        page = re.sub(f"(?s){start}.*?{end}", f"{start}\n\n{markdown(rows)}\n\n{end}", page)
     PAGE.write_text(page)
 
 
