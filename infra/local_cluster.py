@@ -81,7 +81,7 @@ def down(folder: Path) -> None:
     processes = [*leaders, *(child for p in leaders for child in p.children(recursive=True))]
     for process in leaders:
         process.terminate()
-    psutil.wait_procs(leaders, timeout=30)
+    psutil.wait_procs(leaders, timeout=10)
     for process in processes:
         with contextlib.suppress(psutil.NoSuchProcess):
             process.kill()

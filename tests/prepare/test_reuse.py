@@ -135,12 +135,18 @@ def test_a_disk_that_is_too_small_is_refused_first(settings, monkeypatch):
 
 KILLED = """
 import os, signal, sys
+from pyarrow import fs
 from jobs.prepare import prepare
 from pipeline.config.settings import Settings
 from tests.prepare.support import small_tasks
 
-replace = os.replace
-os.replace = lambda a, b: os.kill(os.getpid(), signal.SIGKILL) if "/valid/" in b else replace(a, b)
+class Dying(fs.LocalFileSystem):
+    def move(self, draft, file):
+        if "/valid/" in file:
+            os.kill(os.getpid(), signal.SIGKILL)
+        super().move(draft, file)
+
+fs.LocalFileSystem = Dying
 with small_tasks(300, 400):
     prepare(Settings.model_validate_json(sys.argv[1]))
 """
