@@ -5,6 +5,7 @@ import json
 import tempfile
 import time
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import polars as pl
@@ -15,6 +16,7 @@ from jobs.train import train
 from pipeline.config.load import load_settings
 from pipeline.config.train import TrainSettings
 from pipeline.data.synth import write_criteo
+from pipeline.embedding.decay import WholeTableL2
 from pipeline.events import Evaluated, StageEnded, Trained
 from pipeline.storage import Location
 
@@ -70,12 +72,21 @@ def shapes(folder: Path) -> dict:
 
 def large_table(folder: Path) -> dict:
     job = config(folder, 4 * STEPS * 4096 + 40_960, table_rows=20_000_000)  # over one L2 period
-    plain, decayed = measure(job, NO_L2), measure(job, L2)
+    sweep, sweeping = WholeTableL2.after_step, []
+
+    def timed_sweep(*arguments) -> None:
+        started = time.perf_counter()
+        sweep(*arguments)
+        sweeping.append(time.perf_counter() - started)
+
+    plain = measure(job, NO_L2)
+    with patch.object(WholeTableL2, "after_step", timed_sweep):  # too small to see between runs
+        decayed = measure(job, L2)
     interval = TrainSettings().checkpoint_every * plain["step_ms"] / 1000
     return {
         "20M rows": plain,
         "20M rows with L2": decayed,
-        "cost_of_l2": round(decayed["step_ms"] / plain["step_ms"] - 1, 3),
+        "cost_of_l2": round(1000 * np.mean(sweeping) / plain["step_ms"], 3),
         "cost_of_checkpoints": round(plain["checkpoint_s"] / interval, 3),
     }
 
@@ -83,14 +94,15 @@ def large_table(folder: Path) -> dict:
 def workers(folder: Path) -> dict:
     write_criteo(Location.of(folder / "criteo.tsv"), 1_000_000, kaggle=True)
     job = ["criteo", f"data.path={folder}/criteo.tsv", f"workdir={folder}", *DEEPFM]
-    rates = {}
-    for count in (1, 2):
-        settings = [f"train.workers={count}", f"train.batch_size={4096 * count}"]
-        result = crossfield(
-            "train", *job, *settings, "tracking.enabled=false", "train.cpus_per_worker=1"
-        )
-        rates[count] = result["train_rows_per_s"]
-    return {"rows_per_s_by_workers": rates, "two_over_one": round(rates[2] / rates[1], 2)}
+    job += ["tracking.enabled=false", "train.cpus_per_worker=1", "train.epochs=2"]
+    two = ["train.workers=2", "train.batch_size=8192"]
+    ways = {"one": [], "two": two, "two, all table-wise": [*two, "train.sharding=table_wise"]}
+    rates: dict[str, list] = {way: [] for way in ways}
+    for _ in range(3):  # in turns, so that all meet the same machine
+        for way, settings in ways.items():
+            rates[way].append(crossfield("train", *job, *settings)["train_rows_per_s"])
+    ratios = {way: round(np.median(rates[way]) / np.median(rates["one"]), 2) for way in ways}
+    return {"rows_per_s": rates, "times_one_worker": ratios}
 
 
 def main() -> None:

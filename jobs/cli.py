@@ -53,6 +53,7 @@ def build_app(arguments: list[str]) -> typer.Typer:
 
 
 def main() -> None:
+    gc.set_threshold(10_000)  # at Python's 700, collecting takes a sixth of torch's import
     try:
         build_app(sys.argv[1:])()
     except (UserError, OSError) as error:

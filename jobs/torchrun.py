@@ -92,6 +92,8 @@ def _work_in_group(store: "Store", job: Job, listener: Listener, should_stop: St
     backend = backend_for(device.type)
     dist.init_process_group(backend, store=store, rank=int(rank), world_size=int(workers))
     try:
-        return work(job, device, threads, listener, should_stop)
+        result = work(job, device, threads, listener, should_stop)
+        dist.barrier()  # a gloo thread that still frees a tensor when Python exits aborts it
+        return result
     finally:
         dist.destroy_process_group()

@@ -3,13 +3,13 @@
 import warnings
 from dataclasses import dataclass
 
-import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor
 
 from models.base import Model
 from models.features import Bag, Features, Field
+from pipeline.data.arrays import to_numpy
 
 # Batches view Arrow's read-only memory, and nothing writes to them.
 warnings.filterwarnings("ignore", "The given NumPy array is not writable")
@@ -90,4 +90,4 @@ def _contiguous(column: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 
 def _tensor(array: pa.Array) -> Tensor:
-    return torch.from_numpy(np.from_dlpack(array))  # `to_numpy` would import pandas
+    return torch.from_numpy(to_numpy(array))

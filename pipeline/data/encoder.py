@@ -10,14 +10,13 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.data.manifest import MISSING_ID, UNSEEN_ID, Encoding
+from pipeline.data.arrays import from_numpy
+from pipeline.data.manifest import FIRST_ID, MISSING_ID, UNSEEN_ID, Encoding
 from pipeline.data.numbers import bucket, bucket_names, scale
 from pipeline.data.raw.side import with_stored_side_files
 from pipeline.data.values import (
-    FIRST_ID,
     ValueTable,
     coded,
-    from_numpy,
     offsets_of,
     stable_hash,
     to_arrow,

@@ -6,9 +6,11 @@ from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from pipeline.data.arrays import from_numpy
 from pipeline.data.batch import Batch
 from pipeline.data.manifest import ROW_GROUP_ROWS, Dataset, Split
 from pipeline.data.order import EpochOrder
@@ -40,7 +42,9 @@ class Loader:
 
         def load(index: int) -> tuple[pa.Table, NDArray[np.int64], int]:
             window = order.window(index, self._rank, self._workers)
-            return self._read_blocks(window.blocks).take(window.order), window.positions, window.end
+            rows = self._read_blocks(window.blocks)
+            shuffled = pc.take(rows, from_numpy(window.order), boundscheck=False)
+            return shuffled, window.positions, window.end
 
         start = first_step * batch_size
         carried: list[pa.Table] = []  # the start of a batch that spans windows

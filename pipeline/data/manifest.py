@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 Split = Literal["train", "valid", "test"]
 SPLITS: tuple[Split, ...] = ("train", "valid", "test")
-MISSING_ID, UNSEEN_ID = 0, 1
+MISSING_ID, UNSEEN_ID, FIRST_ID = 0, 1, 2  # the last is the lowest id of a real value
 ROW_GROUP_ROWS = 8192  # small, since a shuffling loader reads short runs of rows
 
 

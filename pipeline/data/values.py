@@ -12,7 +12,9 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-FIRST_ID = 2  # after the missing and the unseen id
+from pipeline.data.arrays import from_numpy
+from pipeline.data.manifest import FIRST_ID
+
 HASH_MASK = 2**64 - 1  # a table's hash only says where to look first, so any mask is correct
 _NOTHING, _PADDING = np.empty(0, np.uint8), np.zeros(16, np.uint8)
 _kernel = numba.njit(cache=True, nogil=True)
@@ -76,17 +78,6 @@ def stable_hash(texts: pl.Series) -> np.ndarray:
 def to_arrow(column: pl.Series) -> pa.Array:
     """Without copying the text."""
     return column.to_arrow(compat_level=pl.CompatLevel.newest())
-
-
-def from_numpy(numbers: np.ndarray) -> pa.Array:
-    """As `pa.array`, whose first call spends a tenth of a second on importing pandas."""
-    buffers = [None, pa.py_buffer(np.ascontiguousarray(numbers))]
-    return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), buffers)
-
-
-def to_numpy(numbers: pa.Array) -> np.ndarray:
-    """As `to_numpy`, likewise, for an array without nulls."""
-    return np.from_dlpack(numbers)
 
 
 def compact(array: pa.Array) -> pa.Array:

@@ -17,6 +17,7 @@ from torchrec.optim import RowWiseAdagrad
 
 from models.features import Bag
 from pipeline.embedding.layout import Pack, StoredTable
+from pipeline.embedding.reorder import reorder
 
 EPSILON = 1e-8  # of both Adagrads
 _OPTIMIZERS = {
@@ -104,6 +105,12 @@ def jagged_ids(pack: Pack, bags: Mapping[str, Bag], stride: int) -> KeyedJaggedT
 def in_field_order(pack: Pack, pooled: KeyedTensor, rows: int) -> Tensor:
     """A lookup's result comes in the order of the sharding plan."""
     names = [field.name for field in pack.fields]
-    in_order = pooled.keys() == names
-    values = pooled.values() if in_order else KeyedTensor.regroup([pooled], [names])[0]
+    if pooled.keys() == names:
+        values = pooled.values()
+    elif len(set(pooled.length_per_key())) == 1:
+        places = {name: place for place, name in enumerate(pooled.keys())}
+        by_field = pooled.values().unflatten(1, (len(names), -1))
+        values = reorder(by_field, tuple(places[name] for name in names)).flatten(1)
+    else:
+        values = KeyedTensor.regroup([pooled], [names])[0]
     return values if len(values) == rows else values[:rows]

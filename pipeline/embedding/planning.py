@@ -26,8 +26,6 @@ from pipeline.errors import UserError
 SHARDINGS = ["table_wise", "row_wise", "column_wise", "data_parallel"]
 RESERVED = 0.15  # of each GPU's memory, for the dense layers and their activations
 GB = 1 << 30
-# In bytes a millisecond. The planner's own figures are NVLink's, and gloo goes through TCP.
-CPU_BANDWIDTHS = {"ddr_mem_bw": 10e6, "intra_host_bw": 1e6, "inter_host_bw": 1e6}
 
 
 @dataclass(frozen=True)
@@ -74,7 +72,6 @@ def plan_tables(
             hbm_cap=cluster.device_bytes,
             ddr_cap=cluster.host_bytes,
             local_world_size=cluster.workers_per_node,
-            **(CPU_BANDWIDTHS if cluster.device == "cpu" else {}),
         ),
         batch_size=-(-settings.batch_size // cluster.workers),
         storage_reservation=FixedPercentageStorageReservation(RESERVED),
@@ -125,6 +122,8 @@ def _constraints(
         shardings = [settings.sharding]
     elif cluster.workers == 1:
         shardings = ["table_wise"]
+    elif cluster.device == "cpu" and stored.rows <= settings.batch_size * len(stored.fields):
+        shardings = ["data_parallel"]  # its whole gradient is less to send than a batch's vectors
     else:
         shardings = [kind for kind in SHARDINGS if not (kind == "column_wise" and rowwise_state)]
         if settings.cuda.fp16_tables:  # replicated tables are updated without stochastic rounding

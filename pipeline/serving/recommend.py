@@ -12,9 +12,10 @@ from models.autorec import AutoRec
 from models.base import Inputs
 from models.features import Bag, Field
 from models.user_item import UserItemModel
+from pipeline.data.manifest import FIRST_ID
 from pipeline.data.raw.canonical import canonical_frame
 from pipeline.data.user_item.batches import pair_batch, reconstruction_batch
-from pipeline.data.user_item.interactions import FIRST_ID, Ids, Interactions
+from pipeline.data.user_item.interactions import Ids, Interactions
 from pipeline.data.user_item.titles import read_titles
 from pipeline.errors import UserError
 from pipeline.serving.onednn import OneDnnLinear

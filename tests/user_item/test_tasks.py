@@ -10,7 +10,8 @@ from scipy.sparse import csr_array
 
 from models.autorec import ASKED, RATED
 from pipeline.data.batch import example_of_each_id
-from pipeline.data.user_item.interactions import FIRST_ID, Pairs
+from pipeline.data.manifest import FIRST_ID
+from pipeline.data.user_item.interactions import Pairs
 from pipeline.data.user_item.unseen import Unseen
 from pipeline.training.user_item.held_out import ranks
 from tests.user_item.logs import settings_for, task_for, tastes, write

@@ -13,20 +13,19 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from pipeline.data.arrays import from_numpy, to_numpy
 from pipeline.data.encoder import as_floats
+from pipeline.data.manifest import FIRST_ID
 from pipeline.data.numbers import bucket, bucket_names
 from pipeline.data.prepare.earlier import Earlier
 from pipeline.data.prepare.scratch import Steps, read_batch, write_batches
 from pipeline.data.prepare.splits import Splitter
 from pipeline.data.prepare.stage import Chunk, flat
 from pipeline.data.values import (
-    FIRST_ID,
     ValueTable,
     compact,
-    from_numpy,
     stable_hash,
     to_arrow,
-    to_numpy,
 )
 from pipeline.storage import Location
 

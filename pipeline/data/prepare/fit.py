@@ -11,12 +11,13 @@ import pyarrow.parquet as pq
 
 from pipeline.config.data import DataSettings
 from pipeline.config.schema import Schema
+from pipeline.data.arrays import to_numpy
 from pipeline.data.manifest import UNSEEN_ID, EncodedField, Encoding, Scaler, Vocabulary
 from pipeline.data.numbers import fit_scaler
 from pipeline.data.prepare.counts import NO_COUNTS, Counted
 from pipeline.data.prepare.earlier import Earlier
 from pipeline.data.prepare.scratch import Steps, read_batch
-from pipeline.data.values import ValueTable, stable_hash, to_numpy
+from pipeline.data.values import ValueTable, stable_hash
 from pipeline.storage import Location
 
 MOST_IDS = 2**31 - 1  # ids are int32

@@ -10,6 +10,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from pipeline.data.arrays import to_numpy
 from pipeline.data.encoder import Encoder
 from pipeline.data.manifest import (
     MISSING_ID,
@@ -24,7 +25,6 @@ from pipeline.data.manifest import (
 from pipeline.data.prepare.scratch import Steps, read_batch
 from pipeline.data.prepare.splits import Splitter
 from pipeline.data.prepare.stage import Chunk
-from pipeline.data.values import to_numpy
 from pipeline.storage import Location
 
 

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from pipeline.config.data import DataSettings
+from pipeline.data.arrays import to_numpy
 from pipeline.data.manifest import SPLITS, Split
 from pipeline.data.prepare.scratch import Steps, read_batch
 from pipeline.data.prepare.stage import Chunk
-from pipeline.data.values import to_numpy
 from pipeline.errors import UserError
 
 SAMPLE_ROWS = 200_000  # that scalers and the times between splits are fitted on

@@ -13,12 +13,11 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from pipeline.data.manifest import UNSEEN_ID, Dataset, Encoding, Split
+from pipeline.data.manifest import FIRST_ID, Dataset, Encoding, Split
 from pipeline.errors import UserError
 from pipeline.storage import Location
 
 HISTORY_FILE = "history.parquet"
-FIRST_ID = UNSEEN_ID + 1  # the lowest id that stands for one real user or item
 
 Ids = NDArray[np.integer]
 

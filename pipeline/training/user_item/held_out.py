@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from pipeline.data.manifest import SPLITS, Split
-from pipeline.data.user_item.interactions import FIRST_ID, Ids, Interactions, Pairs
+from pipeline.data.manifest import FIRST_ID, SPLITS, Split
+from pipeline.data.user_item.interactions import Ids, Interactions, Pairs
 from pipeline.data.user_item.published import read_negatives
 from pipeline.data.user_item.unseen import Unseen
 from pipeline.training.task import TaskContext
