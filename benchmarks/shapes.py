@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import tempfile
 import time
 from pathlib import Path
@@ -21,7 +22,6 @@ from pipeline.events import Evaluated, StageEnded, Trained
 from pipeline.storage import Location
 
 STEPS = 100
-NO_L2, L2 = "train.tables.embedding.l2=0", "train.tables.embedding.l2=1e-5"
 
 
 def config(folder: Path, rows: int, fields: int = 39, bag: int = 0, table_rows: int = 0) -> dict:
@@ -71,7 +71,7 @@ def shapes(folder: Path) -> dict:
 
 
 def large_table(folder: Path) -> dict:
-    job = config(folder, 4 * STEPS * 4096 + 40_960, table_rows=20_000_000)  # over one L2 period
+    job = config(folder, 430 * 4096, table_rows=20_000_000)  # just over one period of the L2
     sweep, sweeping = WholeTableL2.after_step, []
 
     def timed_sweep(*arguments) -> None:
@@ -79,15 +79,14 @@ def large_table(folder: Path) -> dict:
         sweep(*arguments)
         sweeping.append(time.perf_counter() - started)
 
-    plain = measure(job, NO_L2)
     with patch.object(WholeTableL2, "after_step", timed_sweep):  # too small to see between runs
-        decayed = measure(job, L2)
-    interval = TrainSettings().checkpoint_every * plain["step_ms"] / 1000
+        large = measure(job, "train.tables.embedding.l2=1e-5")
+    step = large["step_ms"] / 1000 - np.mean(sweeping)
+    interval = TrainSettings().checkpoint_every * step
     return {
-        "20M rows": plain,
-        "20M rows with L2": decayed,
-        "cost_of_l2": round(1000 * np.mean(sweeping) / plain["step_ms"], 3),
-        "cost_of_checkpoints": round(plain["checkpoint_s"] / interval, 3),
+        "20M rows": large,
+        "cost_of_l2": round(np.mean(sweeping) / step, 3),
+        "cost_of_checkpoints": round(large["checkpoint_s"] / interval, 3),
     }
 
 
@@ -98,8 +97,10 @@ def workers(folder: Path) -> dict:
     two = ["train.workers=2", "train.batch_size=8192"]
     ways = {"one": [], "two": two, "two, all table-wise": [*two, "train.sharding=table_wise"]}
     rates: dict[str, list] = {way: [] for way in ways}
+    cores = sorted(os.sched_getaffinity(0))
     for _ in range(3):  # in turns, so that all meet the same machine
         for way, settings in ways.items():
+            os.sched_setaffinity(0, cores[: 2 if settings else 1])  # for loaders and Ray too
             rates[way].append(crossfield("train", *job, *settings)["train_rows_per_s"])
     ratios = {way: round(np.median(rates[way]) / np.median(rates["one"]), 2) for way in ways}
     return {"rows_per_s": rates, "times_one_worker": ratios}
