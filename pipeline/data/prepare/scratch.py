@@ -71,6 +71,7 @@ def write_batches(file: Location, batches: Iterable[dict[str, pa.Array]]) -> Non
 
 
 def read_batch(file: Location, index: int = 0) -> dict[str, pa.Array]:
-    with file.open_read() as stream:
+    """A local file is mapped, not copied. That is safe, since none is ever changed in place."""
+    with pa.memory_map(file.uri) if file.is_local else file.open_read() as stream:
         batch = pa.ipc.open_file(stream).get_batch(index)
     return dict(zip(batch.schema.names, batch.columns, strict=True))
