@@ -108,6 +108,16 @@ class Location:
         finally:
             draft.delete()
 
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[pa.NativeFile]:
+        """As `write_bytes`, for content that comes in many small parts."""
+        if self.is_local:
+            with self.replacing() as draft, pa.BufferedOutputStream(draft, 1 << 20) as stream:
+                yield stream
+        else:
+            yield (content := pa.BufferOutputStream())
+            self.write_bytes(content.getvalue())
+
     def write_bytes(self, content: bytes | memoryview | pa.Buffer) -> None:
         """A reader sees the old content or all of the new. An object store needs no draft."""
         with self.replacing() if self.is_local else self.open_write() as stream:

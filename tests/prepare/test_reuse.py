@@ -105,15 +105,15 @@ def test_any_changed_input_changes_the_digest(tmp_path, monkeypatch, changed, ha
 
 @pytest.mark.parametrize("share", [0.1, 0.3, 0.5, 0.7, 0.9, 1.0])
 def test_a_full_disk_is_named_and_the_work_continues(settings, monkeypatch, share):
-    write, writes, room = Location.write_bytes, [], float("inf")
+    write, writes, room = Location.open_write, [], float("inf")
 
-    def write_if_room(file, content):
+    def write_if_room(file):
         writes.append(file)
         if len(writes) >= room:
             raise OSError(errno.ENOSPC, "No space left on device")
-        write(file, content)
+        return write(file)
 
-    monkeypatch.setattr(Location, "write_bytes", write_if_room)
+    monkeypatch.setattr(Location, "open_write", write_if_room)
     whole = prepare(settings).dataset
     expected, total = stored_files(whole), len(writes)
     whole.folder.delete()

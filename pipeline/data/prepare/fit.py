@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pipeline.config.data import DataSettings
@@ -95,9 +94,9 @@ def _write_vocabulary(
     new = new.sort("count", "value", descending=[True, False]).head(room)
     vocabulary = pl.concat([pl.DataFrame({"value": old, "count": old_counts}), new])
 
-    file_name, content = f"vocabularies/{index}.parquet", pa.BufferOutputStream()
-    pq.write_table(vocabulary.to_arrow(), content, use_dictionary=False, write_statistics=False)
-    (out / file_name).write_bytes(content.getvalue())
+    file_name = f"vocabularies/{index}.parquet"
+    with (out / file_name).writing() as stream:
+        pq.write_table(vocabulary.to_arrow(), stream, use_dictionary=False, write_statistics=False)
     digest = hashlib.sha256(stable_hash(vocabulary["value"]).data).hexdigest()[:16]
     stored = Vocabulary(size=len(vocabulary), file=file_name, digest=digest)
     if earlier:

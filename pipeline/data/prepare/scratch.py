@@ -63,11 +63,9 @@ class _Once:
 def write_batches(file: Location, batches: Iterable[dict[str, pa.Array]]) -> None:
     """As an Arrow IPC file, whose batches can be read one by one."""
     records = [pa.RecordBatch.from_arrays([*b.values()], [*b]) for b in batches]
-    content = pa.BufferOutputStream()
-    with pa.ipc.new_file(content, records[0].schema) as writer:
+    with file.writing() as stream, pa.ipc.new_file(stream, records[0].schema) as writer:
         for record in records:
             writer.write_batch(record)
-    file.write_bytes(content.getvalue())
 
 
 def read_batch(file: Location, index: int = 0) -> dict[str, pa.Array]:

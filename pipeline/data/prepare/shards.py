@@ -106,15 +106,14 @@ def _write(table: pa.Table, file: Location) -> None:
         for field in schema
         if field.name.startswith("ids/")
     ]
-    content = pa.BufferOutputStream()
-    pq.write_table(
-        pa.Table.from_arrays(table.columns, schema=schema),
-        content,
-        row_group_size=ROW_GROUP_ROWS,
-        compression="none",
-        use_dictionary=False,
-        write_statistics=False,
-        write_batch_size=ROW_GROUP_ROWS,
-        column_encoding=dict.fromkeys(packed, "DELTA_BINARY_PACKED"),
-    )
-    file.write_bytes(content.getvalue())
+    with file.writing() as stream:
+        pq.write_table(
+            pa.Table.from_arrays(table.columns, schema=schema),
+            stream,
+            row_group_size=ROW_GROUP_ROWS,
+            compression="none",
+            use_dictionary=False,
+            write_statistics=False,
+            write_batch_size=ROW_GROUP_ROWS,
+            column_encoding=dict.fromkeys(packed, "DELTA_BINARY_PACKED"),
+        )
