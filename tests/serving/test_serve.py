@@ -80,11 +80,6 @@ def test_a_port_in_use_is_refused(shipped):
         serve(find_trained(str(shipped.export)), *taken.getsockname(), 1, 1000, print)
 
 
-def heed_ctrl_c():
-    """A shell's background jobs ignore it, and their children inherit that."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-
 def call(port, path, body=None):
     connection = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
     connection.request("GET" if body is None else "POST", path, body)
@@ -98,7 +93,7 @@ def test_the_server_from_start_to_stop(shipped, rows, tmp_path, stop):
     command = [Path(sys.executable).with_name("crossfield"), "serve", shipped.export]
     command += ["--port", "0", "--max-request-mb", "0.1"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, cwd=tmp_path, preexec_fn=heed_ctrl_c, **pipes) as server:
+    with subprocess.Popen(command, cwd=tmp_path, **pipes) as server:
         try:
             announced = re.search(r"http://127\.0\.0\.1:(\d+)/", server.stdout.readline())
             assert announced, server.stderr.read()

@@ -46,6 +46,12 @@ def test_criteo_terabyte_on_eight_gpus(gigabytes):
         assert {table["sharding"] for table in largest} == {"row_wise"}
 
 
+def test_on_cpus_small_tables_are_replicated_and_large_ones_sharded():
+    tables = plan(Cluster(4, "cpu", 4, 0, host_bytes=128 * GB)).tables
+    assert {table["sharding"] for table in tables if table["rows"] <= 65536} == {"data_parallel"}
+    assert {table["kernel"] for table in tables if table["rows"] > 1_000_000} == {"fused"}
+
+
 def test_what_does_not_fit_is_explained_and_the_remedies_work():
     with pytest.raises(UserError, match=r"take 98\.1 GB .* 68\.0 GB .*fp16_tables.*host_cache"):
         plan(gpus(1, 80))

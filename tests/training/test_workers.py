@@ -68,10 +68,15 @@ def test_a_mix_of_shardings(tmp_path):
     np.testing.assert_allclose(trainer_scores(spread["run"]), expected, atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("model", ["wide_deep", "dcn", "ipnn", "fnn", "fcn"])
-def test_other_families(tmp_path, model):
+@pytest.mark.parametrize(
+    ("model", "sharding"),
+    [("wide_deep", "auto")]
+    + [(m, "table_wise") for m in ("wide_deep", "dcn", "ipnn", "fnn", "fcn")],
+)
+def test_other_families(tmp_path, model, sharding):
     plain = {"fnn": ["model.dropout=0"], "fcn": ["model.dropout=0"]}.get(model, PLAIN_DEEP)
-    assert_same_model(tmp_path, 2, [f"model.name={model}", *plain, "train.max_steps=6", L2])
+    overrides = [f"model.name={model}", *plain, "train.max_steps=6", L2]
+    assert_same_model(tmp_path, 2, overrides, sharding)
 
 
 @pytest.mark.parametrize("sharding", ["table_wise", "row_wise", "data_parallel"])

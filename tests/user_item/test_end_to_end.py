@@ -45,10 +45,10 @@ RECIPES = {
 }
 
 
-def recipe(folder, name):
+def recipe(folder, name, *more):
     preset, *overrides = RECIPES[name]
     (folder / "movies.dat").write_text("i3::Three, the film::Drama\ni4::Four::Drama\n")
-    return settings_for(folder, preset, tastes(), f"model.name={name}", *overrides)
+    return settings_for(folder, preset, tastes(), f"model.name={name}", *overrides, *more)
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +67,7 @@ def test_the_models_learn(results):
 @pytest.mark.parametrize("name", ["u_autorec", "neumf"])
 def test_two_workers_agree_with_one(results, tmp_path, name):
     """AutoRec's last batch has one row, so one worker has none."""
-    settings = recipe(tmp_path, name)
+    settings = recipe(tmp_path, name, "train.sharding=table_wise")
     result = train_on_ranks(settings, 2)
     assert result["workers"] == 2
     assert result["test"] == pytest.approx(results[name]["test"], abs=1e-3)
