@@ -114,6 +114,11 @@ def run_ranks(function, count, *arguments):
         return _in_processes(_in_group, count, f"{folder}/store", function, arguments)
 
 
+def shardings(result):
+    """Of the tables that are large enough to split by rows among three ranks."""
+    return {table["sharding"] for table in result["tables"] if table["rows"] > 4}
+
+
 def train_on_ranks(settings, count):
     """`train` on several workers, launched as by torchrun, which is far quicker than Ray."""
     return as_torchrun(count, settings, train, settings)

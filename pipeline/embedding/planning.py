@@ -128,6 +128,9 @@ def _constraints(
         shardings = [kind for kind in SHARDINGS if not (kind == "column_wise" and rowwise_state)]
         if settings.cuda.fp16_tables:  # replicated tables are updated without stochastic rounding
             shardings.remove("data_parallel")
+    if (cluster.workers - 1) * -(-stored.rows // cluster.workers) >= stored.rows:
+        # The last rank would get no row, and FBGEMM's CPU update then reads out of bounds.
+        shardings = [kind for kind in shardings if kind != "row_wise"] or ["table_wise"]
     cache = settings.cuda.host_cache if pack.optimizer.name != "ftrl" else None
     return ParameterConstraints(
         sharding_types=shardings,

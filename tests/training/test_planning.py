@@ -52,6 +52,12 @@ def test_on_cpus_small_tables_are_replicated_and_large_ones_sharded():
     assert {table["kernel"] for table in tables if table["rows"] > 1_000_000} == {"fused"}
 
 
+def test_no_rank_gets_an_empty_row_wise_shard():
+    tables = plan(gpus(8, 80), "train.sharding=row_wise").tables
+    whole = {table["rows"] for table in tables if table["sharding"] != "row_wise"}
+    assert whole == {3, 4, 10, 14}
+
+
 def test_what_does_not_fit_is_explained_and_the_remedies_work():
     with pytest.raises(UserError, match=r"take 98\.1 GB .* 68\.0 GB .*fp16_tables.*host_cache"):
         plan(gpus(1, 80))

@@ -8,7 +8,14 @@ import pytest
 from jobs.train import train
 from pipeline.embedding import planning
 from pipeline.errors import UserError
-from tests.support import as_torchrun, small_settings, train_on_ranks, train_small, trainer_scores
+from tests.support import (
+    as_torchrun,
+    shardings,
+    small_settings,
+    train_on_ranks,
+    train_small,
+    trainer_scores,
+)
 
 L2 = "train.tables.embedding.l2=0.01"
 PLAIN_DEEP = [
@@ -30,8 +37,7 @@ def assert_same_model(tmp_path, workers, overrides, sharding="auto"):
     np.testing.assert_allclose(trainer_scores(spread["run"]), expected, atol=1e-4, rtol=0)
     assert spread["test"]["logloss"] == pytest.approx(alone["test"]["logloss"], abs=1e-5)
     assert (spread["workers"], spread["steps"]) == (workers, alone["steps"])
-    applied = {table["sharding"] for table in spread["tables"]}
-    assert sharding == "auto" or applied == {sharding}
+    assert sharding == "auto" or shardings(spread) == {sharding}
     return spread
 
 
