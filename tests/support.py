@@ -114,9 +114,13 @@ def run_ranks(function, count, *arguments):
         return _in_processes(_in_group, count, f"{folder}/store", function, arguments)
 
 
-def shardings(result):
-    """Of the tables that are large enough to split by rows among three ranks."""
-    return {table["sharding"] for table in result["tables"] if table["rows"] > 4}
+def assert_sharded(result, sharding):
+    """Every table is placed as asked, but for one with too few rows to give each rank some."""
+    assert sharding in {table["sharding"] for table in result["tables"]}
+    for table in result["tables"]:
+        shards = len(torch.arange(table["rows"]).chunk(result["workers"]))
+        stays_whole = sharding == "row_wise" and shards < result["workers"]
+        assert table["sharding"] == ("table_wise" if stays_whole else sharding), table
 
 
 def train_on_ranks(settings, count):

@@ -19,8 +19,8 @@ from pipeline.runs import Run
 from pipeline.storage import Location
 from tests.support import (
     as_torchrun,
+    assert_sharded,
     resume_on_ranks,
-    shardings,
     small_settings,
     train_on_ranks,
     train_small,
@@ -87,7 +87,7 @@ def test_a_run_continues_on_other_workers_under_another_sharding(tmp_path):
     unbroken = train_small(tmp_path, *overrides)
     run = killed_run(tmp_path, 2, [*overrides, "train.sharding=data_parallel"])
     resumed = resume_on_ranks(run, 3, "train.sharding=row_wise")
-    assert shardings(resumed) == {"row_wise"}
+    assert_sharded(resumed, "row_wise")
     np.testing.assert_allclose(
         trainer_scores(run), trainer_scores(unbroken["run"]), atol=1e-4, rtol=0
     )

@@ -21,7 +21,13 @@ from pipeline.storage import Location
 from pipeline.training.objectives import logistic
 from pipeline.training.sharded_model import ShardedModel
 from pipeline.training.worker import Worker, lone_process_group
-from tests.support import shardings, small_settings, train_on_ranks, train_small, trainer_scores
+from tests.support import (
+    assert_sharded,
+    small_settings,
+    train_on_ranks,
+    train_small,
+    trainer_scores,
+)
 from tests.training.plain_fm import counts, train_plain_fm
 
 STEPS = 6
@@ -99,7 +105,7 @@ def test_steps_equal_plain_pytorch(tmp_path, workers, sharding, rule):
 
     result = train_on_ranks(settings, workers)
 
-    assert shardings(result) == {sharding}
+    assert_sharded(result, sharding)
     assert {rank for table in result["tables"] for rank in table["ranks"]} == set(range(workers))
     checkpoint = saved(result)
     for key, table in expected.items():

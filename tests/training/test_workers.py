@@ -10,7 +10,7 @@ from pipeline.embedding import planning
 from pipeline.errors import UserError
 from tests.support import (
     as_torchrun,
-    shardings,
+    assert_sharded,
     small_settings,
     train_on_ranks,
     train_small,
@@ -37,7 +37,8 @@ def assert_same_model(tmp_path, workers, overrides, sharding="auto"):
     np.testing.assert_allclose(trainer_scores(spread["run"]), expected, atol=1e-4, rtol=0)
     assert spread["test"]["logloss"] == pytest.approx(alone["test"]["logloss"], abs=1e-5)
     assert (spread["workers"], spread["steps"]) == (workers, alone["steps"])
-    assert sharding == "auto" or shardings(spread) == {sharding}
+    if sharding != "auto":
+        assert_sharded(spread, sharding)
     return spread
 
 
