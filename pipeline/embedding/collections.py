@@ -107,7 +107,7 @@ def in_field_order(pack: Pack, pooled: KeyedTensor, rows: int) -> Tensor:
     names = [field.name for field in pack.fields]
     if pooled.keys() == names:
         values = pooled.values()
-    elif len(set(pooled.length_per_key())) == 1:
+    elif pooled.values().is_cpu and len(set(pooled.length_per_key())) == 1:
         places = {name: place for place, name in enumerate(pooled.keys())}
         by_field = pooled.values().unflatten(1, (len(names), -1))
         values = reorder(by_field, tuple(places[name] for name in names)).flatten(1)

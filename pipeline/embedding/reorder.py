@@ -8,13 +8,13 @@ from torch import Tensor
 
 
 def reorder(rows: Tensor, order: tuple[int, ...]) -> Tensor:
-    """rows[:, order], for a permutation."""
-    return _Reorder.apply(rows, *_both_ways(order, rows.device))
+    """rows[:, order], for a permutation and a CPU tensor."""
+    return _Reorder.apply(rows, *_both_ways(order))
 
 
 @cache
-def _both_ways(order: tuple[int, ...], device: torch.device) -> tuple[Tensor, Tensor]:
-    there = torch.tensor(order, device=device)
+def _both_ways(order: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+    there = torch.tensor(order)
     return there, there.argsort()
 
 
