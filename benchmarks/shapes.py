@@ -102,6 +102,7 @@ def workers(folder: Path) -> dict:
         for way, settings in ways.items():
             os.sched_setaffinity(0, cores[: 2 if settings else 1])  # for loaders and Ray too
             rates[way].append(crossfield("train", *job, *settings)["train_rows_per_s"])
+    os.sched_setaffinity(0, cores)
     ratios = {way: round(np.median(rates[way]) / np.median(rates["one"]), 2) for way in ways}
     return {"rows_per_s": rates, "times_one_worker": ratios}
 

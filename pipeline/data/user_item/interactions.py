@@ -105,7 +105,7 @@ def read_table(file: Location, columns: list[str] | None = None) -> pa.Table:
 
 
 def write_table(table: pa.Table, file: Location) -> None:
-    with file.open_write() as stream:
+    with file.writing() as stream:
         pq.write_table(table, stream, compression="lz4")
 
 
