@@ -21,6 +21,15 @@ class Resources:
     cpus_per_worker: int
 
 
+def choose_device(settings: TrainSettings, gpus: int, where: str) -> str:
+    device = settings.device if settings.device != "auto" else "cuda" if gpus else "cpu"
+    if device == "cuda" and not gpus:
+        raise UserError(f"train.device=cuda, but {where} has no GPU that torch can use.")
+    if device == "cpu" and settings.cuda != CudaSettings():
+        raise UserError("train.cuda settings have no effect on CPU workers. Remove them.")
+    return device
+
+
 def choose_resources(
     settings: TrainSettings, up: list[Node], where: str, at_most: Sequence[Node] = ()
 ) -> Resources:
@@ -31,12 +40,8 @@ def choose_resources(
     """
     nodes = list(at_most) or up
     gpus = sum(node.gpus for node in nodes)
-    device = settings.device if settings.device != "auto" else "cuda" if gpus else "cpu"
+    device = choose_device(settings, gpus, where)
     on_gpus = device == "cuda"
-    if on_gpus and not gpus:
-        raise UserError(f"train.device=cuda, but {where} has no GPU that torch can use.")
-    if not on_gpus and settings.cuda != CudaSettings():
-        raise UserError("train.cuda settings have no effect on CPU workers. Remove them.")
     at_hand = sum(node.gpus for node in up) or max(node.gpus for node in nodes)
     workers = settings.workers or (min(at_hand, LANES) if on_gpus else 1)
     least = settings.min_workers or workers

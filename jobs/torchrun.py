@@ -8,13 +8,16 @@ from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from jobs.cluster import marker_in, require_shared_tracking, unshared_workdir
+from jobs.resources import choose_device
 from jobs.worker import Job, Result, StopCheck, work
 from pipeline.config.settings import Settings
+from pipeline.config.train import TrainSettings
 from pipeline.errors import UserError
 from pipeline.events import Listener, ignore
 from pipeline.storage import Location
 
 if TYPE_CHECKING:
+    import torch
     from torch.distributed import Store
 
 PREPARATION_TIMEOUT = timedelta(days=2)  # how long the other ranks wait for the first
@@ -36,6 +39,7 @@ def lead(settings: Settings) -> Callable[[Job, Listener, StopCheck], Result]:
             f"train.workers={settings.train.workers}, but torchrun started {workers} processes. "
             f"Set train.workers={workers}."
         )
+    _device(settings.train)  # refuses before there is a run
     if _local_workers() < workers:
         require_shared_tracking(settings)
     store = _store()
@@ -74,20 +78,27 @@ def _store() -> "Store":
     return dist.PrefixStore(f"attempt-{os.environ.get('TORCHELASTIC_RESTART_COUNT')}", store)
 
 
-def _work_in_group(store: "Store", job: Job, listener: Listener, should_stop: StopCheck) -> Result:
+def _device(train: TrainSettings) -> "torch.device":
     import torch
+
+    gpus = torch.cuda.device_count()
+    if choose_device(train, gpus, "this machine") == "cpu":
+        return torch.device("cpu")
+    if gpus < _local_workers():
+        raise UserError(
+            f"torchrun started {_local_workers()} processes on a machine with {gpus} GPUs. "
+            "Start fewer, or set train.device=cpu."
+        )
+    return torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+
+
+def _work_in_group(store: "Store", job: Job, listener: Listener, should_stop: StopCheck) -> Result:
     import torch.distributed as dist
 
     from pipeline.training.worker import backend_for
 
     train, rank, workers = job.settings.train, os.environ["RANK"], os.environ["WORLD_SIZE"]
-    on_gpu = train.device == "cuda" or (train.device == "auto" and torch.cuda.is_available())
-    if on_gpu and torch.cuda.device_count() < _local_workers():
-        raise UserError(
-            f"torchrun started {_local_workers()} processes on a machine with "
-            f"{torch.cuda.device_count()} GPUs. Start fewer, or set train.device=cpu."
-        )
-    device = torch.device(f"cuda:{os.environ['LOCAL_RANK']}" if on_gpu else "cpu")
+    device = _device(train)
     threads = train.cpus_per_worker or max(len(os.sched_getaffinity(0)) // _local_workers(), 1)
     backend = backend_for(device.type)
     dist.init_process_group(backend, store=store, rank=int(rank), world_size=int(workers))

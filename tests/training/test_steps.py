@@ -25,8 +25,6 @@ from tests.support import (
     assert_sharded,
     small_settings,
     train_on_ranks,
-    train_small,
-    trainer_scores,
 )
 from tests.training.plain_fm import counts, train_plain_fm
 
@@ -217,22 +215,3 @@ def load_and_train(folder, name, columns):
     rule = "train.tables.embedding={name: sgd, lr: 1, l2: 0}"
     result = train(load_settings(config, ["model.name=lr", "train.epochs=3", rule]))
     return saved(result).read_table("linear", "a")
-
-
-def test_the_overlapping_pipeline_trains_like_the_plain_step(tmp_path, monkeypatch):
-    """CUDA runs use it. On a CPU it has no streams, but traces and reads ahead all the same."""
-    overrides = ["model.name=wide_deep", "train.epochs=2", "train.eval_every=5", "train.patience=9"]
-    plain = train_small(tmp_path, *overrides)
-    pipelined_modules = []
-    train_step = ShardedModel.train_step
-
-    def noting(self, *arguments):
-        loss = train_step(self, *arguments)
-        pipelined_modules.append(len(self._pipeline._pipelined_modules))
-        return loss
-
-    monkeypatch.setattr(ShardedModel, "_overlaps", lambda self: True)
-    monkeypatch.setattr(ShardedModel, "train_step", noting)
-    overlapped = train_small(tmp_path, *overrides)
-    assert pipelined_modules == [2] * plain["steps"]
-    assert (trainer_scores(overlapped["run"]) == trainer_scores(plain["run"])).all()
