@@ -20,7 +20,7 @@ class Stopped(SystemExit):
 def suggestion(word: str, choices: Iterable[str], prefix: str = "") -> str:
     """A sentence that offers the nearest choice, or else all of them."""
     known = sorted(choices)
-    nearest = get_close_matches(word, known, n=1)
-    if nearest:
-        return f"Did you mean {prefix}{nearest[0]}?"
+    by_lower_case = {choice.lower(): choice for choice in known}
+    if nearest := get_close_matches(word.lower(), by_lower_case, n=1):
+        return f"Did you mean {prefix}{by_lower_case[nearest[0]]}?"
     return f"Choose from: {', '.join(known) or 'nothing'}."

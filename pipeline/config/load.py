@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import yaml
 
+from models.registry import MODELS
 from pipeline.config.settings import ModelChoice, Settings, TypedKeys
 from pipeline.config.validation import validate
 from pipeline.config.yaml_text import parse_value, parse_yaml
@@ -35,9 +36,7 @@ def load_values(config: str | Mapping[str, Any], overrides: Sequence[str] = ()) 
     name = model.get("name", ModelChoice().name) if isinstance(model, dict) else ModelChoice().name
     values: Values = {}
     for layer in layers:
-        by_model = layer.pop("models", None) or {}
-        if not isinstance(by_model, dict):
-            raise UserError("`models` holds settings by model name. Did you mean model.name?")
+        by_model = _checked_by_model(layer.pop("models", None) or {})
         for part in (layer, by_model.get(str(name)) or {}):
             values = merge(_roles_spelt_out(values), part)
     return values
@@ -82,6 +81,17 @@ def parse_overrides(overrides: Sequence[str]) -> Values:
 
 def preset_names() -> list[str]:
     return sorted(path.stem for path in PRESETS.glob("[!_]*.yaml"))
+
+
+def _checked_by_model(by_model: Any) -> Values:
+    if not isinstance(by_model, dict):
+        raise UserError("`models` holds settings by model name. Did you mean model.name?")
+    for name, values in by_model.items():
+        if not isinstance(values, dict | None):
+            raise UserError(f"models.{name} is not a group of settings. Did you mean model.{name}?")
+        if name not in MODELS and ".py:" not in name:
+            raise UserError(f"Unknown model models.{name}. {suggestion(name, MODELS, 'models.')}")
+    return by_model
 
 
 def _roles_spelt_out(values: Values) -> Values:

@@ -1,5 +1,6 @@
 """The whole configuration of a job."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -51,7 +52,7 @@ class TypedKeys:
 class Settings(Section):
     """A job: data, model, training and tracking."""
 
-    name: str | None = Field(None, pattern=r"^\w[\w.=+-]*$", max_length=200)
+    name: str | None = Field(None, max_length=200)
     """The run is `<workdir>/runs/NAME`. Unset: the model's name and the time."""
     seed: NonNegativeInt = 0
     """Of the initial weights, the batch order and dropout."""
@@ -64,6 +65,16 @@ class Settings(Section):
     ray: RaySettings = RaySettings()
     tracking: TrackingSettings = TrackingSettings()
     _typed: TypedKeys = TypedKeys()
+
+    @field_validator("name")
+    @classmethod
+    def _plain_name(cls, name: str | None) -> str | None:
+        if name is not None and not re.fullmatch(r"\w[\w.=+-]*", name):
+            raise ValueError(
+                f"{name!r} names a folder, so it must start with a letter or digit, and hold "
+                "only those and _ . = + -"
+            )
+        return name
 
     def typed(self, key: str) -> bool:
         """Whether the user set this key or one under it; a preset's may serve other models."""

@@ -29,6 +29,8 @@ def validate(kind: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
     if error["type"] == "model_type":
         keys = ", ".join(f"{key}.{name}" for name in _keys(inner))
         raise UserError(f"{key}={error['input']}: {key} is a group of settings. Set {keys}.")
+    if error["type"] in ("tuple_type", "list_type"):
+        raise UserError(f"{key}={error['input']}: a list goes in brackets: [{error['input']}].")
     raise UserError(f"{key}={error['input']}: {error['msg']}.")
 
 

@@ -59,7 +59,12 @@ def test_a_name_that_looks_like_another_type_stays_as_typed(name):
         ("model.name=DeepFm", "Did you mean deepfm"),
         ("model.hiden=[4]", "Did you mean model.hidden"),
         ("model.dim=wide", "model.dim=wide"),
-        ("name=../out", "name=../out"),
+        ("model.name=FM", "Did you mean fm"),
+        ("model.hidden=64,32", r"in brackets: \[64,32\]"),
+        ("models.deep_fm.train.epochs=2", "Did you mean models.deepfm"),
+        ("models.dim=4", "Did you mean model.dim"),
+        ("name=../out", r"name: '\.\./out' names a folder"),
+        ("name=my run", "names a folder"),
         ("workdir=s3://key:secret@bucket", "^(?!.*secret).*credentials"),
     ],
 )
