@@ -88,3 +88,31 @@ def test_a_required_side_file_must_exist(tmp_path):
     schema = schema_of(COLUMNS, side_files={"users": SIDE_FILES["users"] | {"optional": False}})
     with pytest.raises(UserError, match="no users beside"):
         settle(schema, find_files(write(tmp_path, "1,2,1\n")))
+
+
+def joined(folder, users, columns, **settings):
+    side = {"path": "users", "key": "user", "columns": ["user", "x"]}
+    columns = {"user": "categorical", "y": "label", **columns}
+    schema = schema_of(columns, side_files={"users": side}, **settings)
+    log = write(folder, "user,y\n1,1\n2,0\n")
+    write(folder, users, "users")
+    return read(log, settle(schema, find_files(log)))
+
+
+def test_a_feature_is_derived_from_a_side_file(tmp_path):
+    columns = {"x": "ignored", "month": {"role": "categorical", "source": "x", "part": "month"}}
+    assert joined(tmp_path, "user,x\n1,2026-05-01\n", columns)["month"].to_list() == ["5", None]
+
+
+def test_the_settings_that_errors_name_hold_for_side_files(tmp_path):
+    settings = {"decimal": "comma", "pad_short_rows": True}
+    frame = joined(tmp_path, "user;x\n1;1.200\n2\n", {"x": "dense"}, **settings)
+    assert frame["x"].to_list() == [1200, None]
+
+
+@pytest.mark.parametrize(
+    ("users", "cause"), [("1,3\n", "has no x for user 2"), (",3\n", "user is empty in every row")]
+)
+def test_a_row_to_train_on_needs_its_joined_weight(tmp_path, users, cause):
+    with pytest.raises(UserError, match=cause):
+        joined(tmp_path, "user,x\n" + users, {"x": "weight"})

@@ -16,7 +16,7 @@ import polars as pl
 
 from pipeline.config.schema import Column, Schema
 from pipeline.data.raw.bags import to_bags
-from pipeline.data.raw.convert import Converter
+from pipeline.data.raw.convert import NEVER_EMPTY, Converter
 from pipeline.data.raw.form import about
 from pipeline.data.raw.layout import Wanted
 from pipeline.data.raw.side import join_side_files
@@ -42,6 +42,8 @@ def assemble(
 ) -> pl.DataFrame:
     """Joins the side files, and fills in the optional columns that are still absent."""
     columns = join_side_files(columns, wanted.schema, wanted.outputs)
+    if wanted.need_label:
+        _check_joined(columns, wanted.schema)
     frame = {}
     for name in wanted.outputs:
         column = wanted.schema.columns[name]
@@ -54,6 +56,14 @@ def assemble(
         else:
             frame[name] = values
     return pl.DataFrame(frame | {name: raw[name] for name in raw if name.startswith("keep/")})
+
+
+def _check_joined(columns: dict[str, pl.Series], schema: Schema) -> None:
+    for side in schema.side_files.values():
+        for name in schema.named(*NEVER_EMPTY):
+            if name in side.gives and name in columns and columns[name].has_nulls():
+                key = columns[side.key].filter(columns[name].is_null())[0]
+                raise UserError(f"{side.path} has no {name} for {side.key} {key}. Add its row.")
 
 
 def _absent(column: Column, rows: int) -> pl.Series:

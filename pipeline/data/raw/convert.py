@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from pipeline.config.schema import FEATURE_ROLES, Column, Schema
+from pipeline.config.schema import FEATURE_ROLES, Column, Role, Schema
 from pipeline.data.raw.bags import to_bags
 from pipeline.data.raw.numbers import to_labels, to_numbers
 from pipeline.data.raw.times import to_part, to_times
@@ -13,7 +13,7 @@ from pipeline.data.raw.values import Converted, as_text
 from pipeline.errors import UserError
 
 _TEXT_ROLES = ("categorical", "user", "item", "group", "title", "ignored")
-_NEVER_EMPTY = ("label", "weight", "time", "user", "item")  # in rows to train on
+NEVER_EMPTY: tuple[Role, ...] = ("label", "weight", "time", "user", "item")  # in rows to train on
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Converter:
                 for at, cell in zip(bad, cells.gather(bad), strict=True):
                     cause = f"{sources[at // rows]} is {_shown(cell)}, which is not {expected}"
                     faults.setdefault(at % rows, cause)
-            if self.need_label and column.role in _NEVER_EMPTY and values.has_nulls():
+            if self.need_label and column.role in NEVER_EMPTY and values.has_nulls():
                 for row in values.is_null().arg_true():
                     faults.setdefault(row, f"{names[0]} is empty")
         return columns, faults

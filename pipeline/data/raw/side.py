@@ -67,9 +67,8 @@ def join_side_files(
     """A value in the log wins, then the earlier side file. An unknown key gives missing values."""
     columns = dict(columns)
     for name, side in schema.side_files.items():
-        lacking = [
-            n for n in side.gives if n in wanted and (n not in columns or columns[n].has_nulls())
-        ]
+        given = [n for n in wanted if (schema.columns[n].source or n) in side.gives]
+        lacking = [n for n in given if n not in columns or columns[n].has_nulls()]
         if not lacking or side.key not in columns:
             continue
         table, keys = side_table(schema, name), columns[side.key]
@@ -110,12 +109,14 @@ def _find(side: SideFile, folder: Location) -> Location | None:
 def _schema_of(side: SideFile, schema: Schema) -> Schema:
     ignored = Column(role="ignored")
     columns = {name: schema.columns.get(name, ignored) for name in side.columns}
+    columns |= {name: c for name, c in schema.columns.items() if c.source in side.gives}
     columns[side.key] = Column(role="categorical", aliases=columns[side.key].aliases)
     columns = {n: c.model_copy(update={"optional": False}) for n, c in columns.items()}
     for name, flags in side.flags.items():
         role = "dense" if name in schema.named("multi_hot") else "ignored"
         columns |= {flag: Column(role=role) for flag in flags}
     form = side.model_dump(include={"separator", "header", "encoding"})
+    form |= schema.model_dump(include={"decimal", "pad_short_rows"})
     return Schema.model_construct(columns=columns, **form)
 
 
@@ -139,6 +140,8 @@ def _read(side_json: str, schema_json: str, version: object) -> pl.DataFrame:
             table = table.with_columns(pl.concat_list(raised).list.drop_nulls().alias(name))
             table = table.drop(flags)
     table = table.drop_nulls(side.key).unique().sort(side.key).rechunk()
+    if table.is_empty():
+        raise UserError(f"{file}: {side.key} is empty in every row.")
     if len(repeated := table[side.key].filter(table[side.key].is_duplicated())):
         raise UserError(f"{file} has different rows for {side.key} {repeated[0]}. Keep one.")
     return table
