@@ -101,6 +101,10 @@ def test_a_date_with_two_readings_needs_its_format():
         convert(["01/31/2026"], "time", time_format="%d/%m/%Y")
 
 
+def test_a_time_format_reads_fractions_as_python_does():
+    assert convert(["1970-01-01 00:00:01.5"], "time", time_format="%Y-%m-%d %H:%M:%S.%f") == [1.5]
+
+
 def test_parts_of_unix_times_in_any_unit():
     parts = {p: {"role": "categorical", "source": "t", "part": p} for p in ("hour", "weekday")}
     schema = schema_of({"t": "time", **parts})
@@ -118,6 +122,8 @@ def test_parts_of_unix_times_in_any_unit():
         (["u", " "], "user", {}, "Row 2: x is empty"),
         (["a:1", "b"], "multi_hot", {"pooling": "weighted"}, "Row 2: .*value:weight"),
         (["a", "a|" * MAX_VALUES_IN_CELL], "multi_hot", {}, "Row 2: .*limit of 10,000"),
+        ([[{"id": 1}]], "multi_hot", {"pooling": "weighted"}, "Row 1: .*value:weight"),
+        (["5/31/26"], "time", {"time_format": "%m/%d/%Y"}, "not a time in the format"),
         ([["a"]], "categorical", {}, "lists are multi_hot"),
         ([[1]], "dense", {}, "lists are multi_hot"),
     ],

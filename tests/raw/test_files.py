@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from pipeline.data.raw.files import find_files
@@ -35,6 +37,12 @@ def test_paths_give_their_files_in_natural_order(tmp_path, pattern, expected):
 def test_a_path_without_files_is_refused(tmp_path, pattern, cause):
     with pytest.raises(UserError, match=cause):
         find_files(f"{tmp_path}/{pattern}")
+
+
+def test_a_pipe_is_refused(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(UserError, match="is a pipe"):
+        find_files(f"{tmp_path}/pipe")
 
 
 def test_a_partition_folder_gives_its_column(tmp_path):

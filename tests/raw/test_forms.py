@@ -1,9 +1,11 @@
 """Files as people save them give the clean file's rows."""
 
 import gzip
+from decimal import Decimal
 
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from pipeline.config.load import load_settings
@@ -40,6 +42,8 @@ FORMS = {
     "last separator": each_line(lambda line: f"{line},"),
     "last separator, no header": BODY.replace("\n", ",\n"),
     "header again": CLEAN.replace("0,1200", HEADER + "0,1200"),
+    "files with marks, joined": "\ufeff" + CLEAN.replace("0,1200", f"\ufeff{HEADER}0,1200"),
+    "padded title, no header": "Clicks of May,,,\n,,,\n" + BODY,
     "floats": CLEAN.replace("260", "260.0").replace("\n1,", "\n1.0,"),
     "exponent": CLEAN.replace("260", "2.6e+02"),
     "words": HEADER + "Yes,2.5,260,00123456\nno,N/A,,1234e567\nFALSE,1200,e\u0301,True\n",
@@ -97,6 +101,23 @@ def test_scoring_ignores_the_label_and_keeps_cells_as_they_are(tmp_path):
 def test_a_bare_row_of_missing_values_is_scored(tmp_path):
     frame = read(write(tmp_path, "1\ta\tb\n\t\t\n\n"), need_label=False)
     assert frame.rows() == [(1, "a", "b"), (None, None, None)]
+
+
+def test_a_first_row_with_one_value_is_no_title(tmp_path):
+    path = write(tmp_path, "a,,\nb,c,d\n")
+    schema = schema_of(CLICKS | {"price": "categorical"})
+    assert read(path, schema, need_label=False).rows() == [("a", None, None), ("b", "c", "d")]
+
+
+def test_parquet_types_that_polars_lacks(tmp_path):
+    table = {
+        "price": pa.array([Decimal("2.5")], pa.decimal256(76, 38)),
+        "when": pa.array([60_000], pa.timestamp("ms", "+05:30")),
+        "size": pa.array([0.5]).cast(pa.float16()),
+    }
+    pq.write_table(pa.table(table), tmp_path / "table")
+    schema = schema_of({"price": "dense", "when": "time", "size": "categorical"})
+    assert read(tmp_path / "table", schema).rows() == [(2.5, 60, "0.5")]
 
 
 def test_other_names_are_matched_by_position_only_on_request(tmp_path):

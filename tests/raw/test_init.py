@@ -106,6 +106,56 @@ def test_a_wrong_label_is_refused(tmp_path, table, label, cause):
         drafted(write(tmp_path, table.write_csv()), label)
 
 
+def with_column(folder, cells, separator=","):
+    table = pl.DataFrame({"x": cells, "site": "a", "y": [i % 2 for i in range(len(cells))]})
+    return write(folder, table.write_csv(separator=separator))
+
+
+def test_one_of_several_words_can_be_the_click(tmp_path):
+    path = with_column(tmp_path, ["view", "buy", "cart"])
+    with pytest.raises(UserError, match="positive: VALUE"):
+        drafted(path, "x")
+    data = drafted(path, "x", "data.columns.x={role: label, positive: buy}")
+    assert read(path, data)["x"].to_list() == [0, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("mark", "separator", "decimal"), [(",", ",", "point"), (".", ";", "comma")]
+)
+def test_unclear_thousands_need_the_decimal_mark(tmp_path, mark, separator, decimal):
+    path = with_column(tmp_path, [f"1{mark}200", "7", f"31{mark}000"], separator)
+    with pytest.raises(UserError, match=r"data\.decimal"):
+        drafted(path, "y")
+    data = drafted(path, "y", f"data.decimal={decimal}")
+    assert read(path, data)["x"].to_list() == [1200, 7, 31_000]
+
+
+def test_the_draft_keeps_a_decimal_mark_that_only_later_rows_show(tmp_path):
+    path = with_column(tmp_path, ["1,200", *"7" * 60, "2.5"])
+    assert read(path, drafted(path, "y"))["x"][0] == 1200
+
+
+@pytest.mark.parametrize("spelling", ["%m/%d/%y %H:%M", "%d-%m-%Y"])
+def test_dates_as_spreadsheets_write_them_are_times(tmp_path, spelling):
+    path = with_column(tmp_path, [datetime(2026, 5, day).strftime(spelling) for day in (1, 31)])
+    assert drafted(path, "y").columns["x"].time_format == spelling
+
+
+def test_the_draft_says_why_a_column_is_left_out(tmp_path):
+    path = with_column(tmp_path, [*(f"{i}.5" for i in range(20)), "#DIV/0!"])
+    assert "'#DIV/0!' is not a number" in draft_config(str(path), "y").text
+    path = write(tmp_path, "x,x,site,y\na,b,c,1\na,b,c,0\n")
+    assert "x: ignored  # several columns" in draft_config(str(path), "y").text
+
+
+def test_a_vector_is_neither_feature_nor_label(tmp_path):
+    path = tmp_path / "table"
+    pl.DataFrame({"x": [[0.1234, -0.5678]] * 2, "site": "a", "y": [0, 1]}).write_parquet(path)
+    assert drafted(path, "y").columns["x"].role == "ignored"
+    with pytest.raises(UserError, match="cannot be the label"):
+        drafted(path, "x")
+
+
 def test_a_table_sorted_by_label_is_split_at_random(tmp_path, table):
     assert drafted(write(tmp_path, table.write_csv()), "yes").split == "order"
     assert drafted(write(tmp_path, table.sort("yes").write_csv()), "yes").split == "random"

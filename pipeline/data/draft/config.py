@@ -1,5 +1,6 @@
 """Writes the draft as commented YAML."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +15,8 @@ from pipeline.config.settings import Settings
 from pipeline.config.validation import validate
 from pipeline.data.draft.roles import Guess, guess_feature, guess_label
 from pipeline.data.draft.sample import Sample, read_sample
-from pipeline.data.raw.numbers import decimal_mark, to_labels
+from pipeline.data.raw.numbers import UNCLEAR, decimal_mark, to_labels
+from pipeline.data.raw.pieces import plan_pieces
 from pipeline.data.raw.times import to_part
 from pipeline.errors import UserError
 
@@ -31,10 +33,13 @@ def draft_config(path: str, label: str, overrides: Sequence[str] = ()) -> Draft:
     given = merge(parse_overrides(overrides), {"data": {"path": path}})
     data = validate(Settings, given).data
     sample = read_sample(data, label)
-    decimal = data.decimal or decimal_mark(_first_texts(sample.cells))
-    guesses = _guess_columns(sample, decimal)
-    for name, column in given["data"].pop("columns", {}).items():
-        guesses[name] = Guess(column if isinstance(column, dict) else {"role": column}, "as given")
+    numbers = _first_texts(sample.cells)
+    decimal = data.decimal or decimal_mark(numbers)
+    stated = {
+        name: Guess(column if isinstance(column, dict) else {"role": column}, "as given")
+        for name, column in given["data"].pop("columns", {}).items()
+    }
+    guesses = _guess_columns(sample, stated, decimal)
     roles = {name: guess.settings["role"] for name, guess in guesses.items()}
     if not set(roles.values()) & set(FEATURE_ROLES):
         raise UserError(f"{data.path} has nothing to learn from: only a label, ids and blanks.")
@@ -43,13 +48,18 @@ def draft_config(path: str, label: str, overrides: Sequence[str] = ()) -> Draft:
     labels = to_labels(sample.cells[sample.label], label_column, decimal).values
     _check_labels(labels, sample, data)
     small = sample.is_whole and rows < 100_000
+    is_unclear = any(re.match(form, cell) for cell in numbers for form in UNCLEAR.values())
+    says_decimal = decimal == "comma" or (decimal and is_unclear)
     values = merge(
         {"data": {"path": "", "split": _split(labels), "min_count": 2 if small else 10}},
-        {"data": {"decimal": decimal} if decimal == "comma" else {}, "model": {"name": "deepfm"}},
+        {"data": {"decimal": decimal} if says_decimal else {}, "model": {"name": "deepfm"}},
         {"train": {"batch_size": _batch_size(rows, small)}},
         given,
         {"data": {"path": data.path}},
     )
+    columns = {name: guess.settings for name, guess in guesses.items()}
+    drafted = validate(Settings, merge(values, {"data": {"columns": columns}})).data
+    plan_pieces(sample.files, drafted, 1 << 60)  # refuses now what training would refuse at once
     return Draft(_render(values, guesses, rows), roles, rows)
 
 
@@ -60,19 +70,27 @@ def _first_texts(cells: pl.DataFrame) -> list[str]:
     return [cell for t in numeric if not t.str.contains(r",\d{1,2},").any() for cell in t]
 
 
-def _guess_columns(sample: Sample, decimal: str | None) -> dict[str, Guess]:
+def _guess_columns(
+    sample: Sample, stated: dict[str, Guess], decimal: str | None
+) -> dict[str, Guess]:
     guesses: dict[str, Guess] = {}
+    taken = {guess.settings["role"] for guess in stated.values()}
     for cells in sample.cells:
         name = cells.name
-        guess = guesses[name] = (guess_label if name == sample.label else guess_feature)(
-            name, cells, decimal
-        )
-        role = guess.settings["role"]
-        if role in SINGLE_ROLES and [g.settings["role"] for g in guesses.values()].count(role) > 1:
-            guesses[name] = Guess({"role": "ignored"}, f"only one column can be the {role}")
-        elif role == "time":
+        if name in stated:
+            guess = stated[name]
+        elif name == sample.label:
+            guess = guess_label(name, cells, decimal)
+        else:
+            guess = guess_feature(name, cells, decimal)
+            if (role := guess.settings["role"]) in SINGLE_ROLES and role in taken:
+                guess = Guess({"role": "ignored"}, f"only one column can be the {role}")
+        guesses[name] = guess
+        taken.add(guess.settings["role"])
+        if guess.settings["role"] == "time":
             guesses |= _time_parts(cells, guess.settings.get("time_format"), sample.cells.columns)
-    return guesses
+    repeated = Guess({"role": "ignored"}, "several columns have this name: rename them to use them")
+    return guesses | dict.fromkeys(sample.repeated, repeated) | stated
 
 
 def _time_parts(cells: pl.Series, time_format: str | None, taken: list[str]) -> dict[str, Guess]:

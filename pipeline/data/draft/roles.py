@@ -8,8 +8,8 @@ import polars as pl
 
 from pipeline.config.schema import Column
 from pipeline.data.raw.bags import to_bags
-from pipeline.data.raw.numbers import to_labels, to_numbers
-from pipeline.data.raw.times import CLOCKS, DAY_FIRST, MONTH_FIRST, parse_times, to_times
+from pipeline.data.raw.numbers import UNCLEAR, to_labels, to_numbers
+from pipeline.data.raw.times import CLOCKS, parse_times, to_times
 from pipeline.data.raw.values import as_text
 from pipeline.errors import UserError
 
@@ -21,7 +21,15 @@ _CODE = re.compile(
 )
 _TIME = re.compile(r"time|timestamp|datetime|date|ts|dt|at|day|hour")
 _PACKED_TIMES = {8: ["%Y%m%d", "%y%m%d%H"], 10: ["%Y%m%d%H"], 14: ["%Y%m%d%H%M%S"]}
+# Dates that may be day or month first. `1.2.26` is left out, as it may be a version.
+_DATES = [
+    f"{first}{mark}{second}{mark}{year}"
+    for mark in "/-"
+    for year in ("%Y", "%y")
+    for first, second in (("%d", "%m"), ("%m", "%d"))
+]
 _YEARS = (631_152_000, 2_208_988_800)  # 1990 to 2040, in seconds
+_AMOUNT = r"^\W{0,2}\d[\d.,]*([eE][-+]\d+| ?\W| \pL+)?$"
 _FEW = 12
 
 
@@ -31,6 +39,8 @@ class Guess(NamedTuple):
 
 
 def guess_label(name: str, cells: pl.Series, decimal: str | None) -> Guess:
+    if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Duration):
+        raise UserError(f"{name} cannot be the label: it holds {cells.dtype.base_type()} values.")
     text = as_text(cells).drop_nulls().str.to_lowercase()
     counts = text.alias("value").value_counts().sort("count", "value")
     numbers = _numbers(text, decimal)
@@ -42,7 +52,8 @@ def guess_label(name: str, cells: pl.Series, decimal: str | None) -> Guess:
     if numbers is None or (len(counts) > _FEW and _is_row_id(name, text, numbers)):
         raise UserError(
             f"{name} cannot be the label: it has {len(counts):,} values, such as {text[0]!r}. "
-            "Name a column of clicks or ratings with --label."
+            "Name a column of clicks or ratings with --label or, if one value is the click, add "
+            f"'data.columns.{name}={{role: label, positive: VALUE}}'."
         )
     values = numbers.drop_nulls().sort()
     is_stars = len(counts) > 2 and values[0] > 0 and 4 <= values[-1] <= 5
@@ -63,14 +74,14 @@ def guess_feature(name: str, cells: pl.Series, decimal: str | None) -> Guess:
     numbers = _numbers(text, decimal)
     if time := _guess_time(name, cells, text, numbers):
         return time
+    note = "" if numbers is not None else _why_not_dense(name, text, decimal)
     if numbers is None and (bag := _guess_separated(text)):
         return bag
     if _is_row_id(name, text, numbers):
-        return Guess({"role": "ignored"}, "a new value on nearly every row, like an id")
+        return Guess({"role": "ignored"}, f"a new value on nearly every row, like an id{note}")
     if numbers is None or _is_code(name, numbers) or _are_few(numbers):
-        return Guess(
-            {"role": "categorical"}, f"{text.n_unique():,} values, such as {text[0][:24]!r}"
-        )
+        reason = f"{text.n_unique():,} values, such as {text[0][:24]!r}{note}"
+        return Guess({"role": "categorical"}, reason)
     values = numbers.drop_nulls().sort()
     span = f"{values[0]:g} to {values[-1]:g}"
     if re.fullmatch(r"(sample|row).?weight", name, re.IGNORECASE) and len(values) == len(cells):
@@ -97,8 +108,28 @@ def _numbers(text: pl.Series, decimal: str | None) -> pl.Series | None:
     return None if numbers.any_unreadable or numbers.values.is_null().all() else numbers.values
 
 
+def _why_not_dense(name: str, text: pl.Series, decimal: str | None) -> str:
+    """A note for amounts with units, or with a few stray words among them."""
+    if text.str.contains(_AMOUNT).sum() < 0.9 * len(text):
+        return ""
+    unreadable = to_numbers(text, decimal).unreadable
+    if unreadable is None or not unreadable.any():
+        return ""
+    stray = text.filter(unreadable)
+    if decimal is None and stray.str.contains(UNCLEAR["comma"]).all():
+        raise UserError(
+            f"{name} has {stray[0]}, which could be a fraction or a number of thousands. Add "
+            f"data.decimal=point or comma, or give its role as data.columns.{name}=ROLE."
+        )
+    return f"; not dense, since {stray[0][:24]!r} is not a number"
+
+
 def _are_whole(numbers: pl.Series) -> bool:
     return numbers.equals(numbers.floor())
+
+
+def _are_fractions(text: pl.Series) -> bool:
+    return text.str.contains(r"^-?\d\.\d{3,}").sum() > len(text) / 2
 
 
 def _are_few(numbers: pl.Series) -> bool:
@@ -126,7 +157,7 @@ def _guess_time(
 ) -> Guess | None:
     formats: Iterable[str | None]
     if numbers is None:
-        formats = [None, *(date + clock for date in (DAY_FIRST, MONTH_FIRST) for clock in CLOCKS)]
+        formats = [None, *(date + clock for date in _DATES for clock in CLOCKS)]
         if not text[:99].str.contains(r"\d[-/. ]\w+[-/. ]\d|\pL \d+,? \d{4}").any():
             return None
     elif _TIME.fullmatch(_last_word(name)):
@@ -177,5 +208,7 @@ def _guess_bag(cells: pl.Series, separator: str) -> Guess | None:
         except pl.exceptions.PolarsError:
             continue
         if not bags.any_unreadable and (longest := bags.values.list.len().max()):
+            if pooling == "mean" and _are_fractions(bags.values.explode().drop_nulls()):
+                return Guess({"role": "ignored"}, "vectors of fractions cannot be features")
             return Guess(settings, f"up to {longest!s} values a row")
     return None

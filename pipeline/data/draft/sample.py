@@ -1,5 +1,6 @@
 """Rows from all over a table whose columns are not known yet."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -29,18 +30,22 @@ class Sample:
     cells: pl.DataFrame
     label: str
     is_whole: bool
+    files: Sequence[Location]
+    repeated: list[str]  # names of several columns, which cannot be read
 
 
 def read_sample(data: DataSettings, label: str) -> Sample:
     """A file without a header has `column_1`, `column_2` and so on, and `label` may be a number."""
-    files = find_files(str(data.path))
+    found = find_files(str(data.path))
+    files = _spread(found)
     header = _header(files[0], data, label)
     with about(files[0]):
         label = _find(label, header)
-    names = [name for name in header if name and header.count(name) == 1]
+    counts = Counter(filter(None, header))
+    names = [name for name, count in counts.items() if count == 1]
     schema = data.model_copy(update={"columns": dict.fromkeys(names, Column(role="ignored"))})
-    pieces = plan_pieces(_spread(files), schema, _PIECE_BYTES, keep=names)
-    frames, is_whole = [], max(len(files), len(pieces)) <= _PIECES
+    pieces = plan_pieces(files, schema, _PIECE_BYTES, keep=names)
+    frames, is_whole = [], max(len(found), len(pieces)) <= _PIECES
     on_rejected = (lambda _: None) if data.skip_malformed else None
     for piece in _spread(pieces):
         first = [*islice(read_piece(piece, schema, on_rejected), 2)]
@@ -54,7 +59,7 @@ def read_sample(data: DataSettings, label: str) -> Sample:
     cells = pl.concat(frames, how="vertical_relaxed").rename({f"keep/{n}": n for n in names})
     if label == "column_3" and _is_rating_log(cells):
         cells.columns, label = ["user", "item", "rating", "timestamp"][: cells.width], "rating"
-    return Sample(cells, label, is_whole)
+    return Sample(cells, label, is_whole, files, [n for n in counts if counts[n] > 1])
 
 
 def _is_rating_log(cells: pl.DataFrame) -> bool:
@@ -105,15 +110,14 @@ def _find(label: str, header: list[str]) -> str:
     if found:
         return found[0]
     if header[0] == "column_1":
-        raise UserError(f"it has no header, so give --label as a number from 1 to {len(header)}.")
+        raise UserError(
+            f"found no header that names {label}. "
+            f"If it has none, give --label as a number from 1 to {len(header)}."
+        )
     raise UserError(f"it has no column {label}. {suggestion(label, header)}")
 
 
 def _spread(items: Sequence[T]) -> Sequence[T]:
     """The first, the last, and some evenly between."""
     last = len(items) - 1
-    return (
-        [items[i] for i in sorted({i * last // (_PIECES - 1) for i in range(_PIECES)})]
-        if items
-        else []
-    )
+    return [items[i] for i in sorted({i * last // (_PIECES - 1) for i in range(_PIECES)})]

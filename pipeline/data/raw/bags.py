@@ -25,7 +25,7 @@ def to_bags(cells: pl.Series, column: Column) -> Converted:
     if column.pooling != "weighted":
         items = as_text(items)
         return Converted(_regroup(items, items.is_not_null(), rows, lists), too_long, expected)
-    if items.dtype == pl.Struct:
+    if items.dtype == pl.Struct and len(items.struct.fields) > 1:
         value, weight = items.struct.unnest().get_columns()[:2]
     else:
         items = as_text(items)

@@ -1,5 +1,6 @@
 """Parses a block of delimited text: in one call if it is regular, else row by row."""
 
+import codecs
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
@@ -55,7 +56,8 @@ def sift(
     filler = b" \t\r" + dialect.separator + b'"' * dialect.quoted
     sound = [_UNIT_SEPARATOR * (form.width - 1)]  # Polars guesses at a text's first bytes
     for number, row in enumerate(sifted.rows):
-        if row == form.header or not (row.strip(filler) or _is_all_missing(row, form)):
+        is_header = row.removeprefix(codecs.BOM_UTF8) == form.header  # files joined end to end
+        if is_header or not (row.strip(filler) or _is_all_missing(row, form)):
             continue
         if b'"' in row or _UNIT_SEPARATOR in row:
             cells = [b'"%b"' % cell.replace(b'"', b'""') for cell in dialect.cells(row)]

@@ -15,9 +15,12 @@ _WILDCARD = re.compile(r"[*?\[]")
 def find_files(path: str | Location) -> list[Location]:
     """In natural order. Patterns take `*`, `**`, `?`, and ranges such as `day_[0..22].gz`."""
     location = Location.of(path)
-    if location.info().type == FileType.File:
+    kind = location.info().type
+    if kind == FileType.File:
         return [location]
-    if location.exists():
+    if kind == FileType.Unknown:
+        raise UserError(f"{location} is a pipe or a device. Save its rows to a file first.")
+    if kind == FileType.Directory:
         found = _matching(location, ["**"])
     elif wildcard := _WILDCARD.search(location.uri):
         root = Location(location.uri[: wildcard.end()]).parent

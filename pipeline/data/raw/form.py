@@ -116,6 +116,8 @@ def _delimited_form(head: Head, wanted: Wanted) -> Form:
     has_header = named is not None or partly_named or head.looks_like_header(number)
     if schema.header is not None and (wanted.need_label or in_doubt):
         has_header = schema.header
+    while not has_header and len(head.rows.get(number - 1, ())) == head.width:
+        number -= 1  # `a,,` right above the data is a row with missing values, not a title
     names = head.rows[number] if has_header else []
     if "\N{REPLACEMENT CHARACTER}" in "".join(head.rows[number]):
         raise UserError(f"{undecodable(schema.encoding)}.")

@@ -16,6 +16,7 @@ from pipeline.storage import Location
 SEPARATORS = ("\t", "::", ";", ",", "|", " ")  # a tie goes to the earlier one
 _ROWS = 50
 _NUMBER = re.compile(r"[-+]?(\d[\d.,]*|\.\d+)([eE][-+]?\d+)?")
+_JSON = re.compile(rb'\[?\s*\{\s*"[^\t]*')  # with tabs, it may be a table's first cell
 _LIBFM = re.compile(rb"[-+]?[\d.]+([ \t]+\d+:[-+\d.eE]+)+\s*")
 
 
@@ -105,6 +106,8 @@ def read_start(file: Location, container: Container, encoding: str) -> tuple[byt
     text = text[: text.rfind(b"\n") + 1] if more else text + b"\n"
     if not text or text.find(b"\n") > MAX_LINE_BYTES:
         raise UserError(f"{file}, line 1: {LONG_LINE}.")
+    if _JSON.fullmatch(text):
+        raise UserError(f"{file} is JSON. Save it as CSV or Parquet.")
     return text, mark, cr_only
 
 

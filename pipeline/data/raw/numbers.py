@@ -19,6 +19,7 @@ _WRITTEN = {
     for (name, mark), other in zip(_MARKS.items(), ",.", strict=True)
 }
 UNCLEAR = {name: rf"^[-+]?[1-9]\d{{0,2}}[{mark}]\d{{3}}$" for name, mark in _MARKS.items()}
+EITHER = "either"  # neither mark is the likelier, so `1.234` is as unclear as `1,234`
 _LARGEST = 3.4e38  # of float32, in which models compute
 
 
@@ -30,7 +31,7 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
 
 
 def to_numbers(cells: pl.Series, decimal: str | None) -> Converted:
-    """Float64, with null for missing."""
+    """Float64, with null for missing. `decimal` is point, comma, `EITHER` or None."""
     if cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.Null):
         numbers, unreadable = cells.cast(pl.Float64), None
     else:
@@ -39,9 +40,8 @@ def to_numbers(cells: pl.Series, decimal: str | None) -> Converted:
     expected = "a number"
     if unreadable is not None and cells.filter(unreadable).str.contains(r"\d[.,]\d").any():
         expected += " with one clear reading. Correct it, or set data.decimal to point or comma"
-    if (
-        huge := (numbers >= _LARGEST) | (numbers <= -_LARGEST)
-    ).any():  # in Polars, NaN is the largest of all
+    huge = (numbers >= _LARGEST) | (numbers <= -_LARGEST)  # in Polars, NaN is the largest of all
+    if huge.any():
         numbers = numbers.fill_nan(None)
         huge = (huge & numbers.is_not_null()).fill_null(False)
         unreadable = huge if unreadable is None else huge | unreadable
@@ -69,7 +69,7 @@ def to_labels(cells: pl.Series, column: Column, decimal: str | None) -> Converte
 
 def _parse(cells: pl.Series, decimal: str | None) -> tuple[pl.Series, pl.Series | None]:
     numbers = cells.cast(pl.Float64, strict=False)
-    if decimal != "comma" and numbers.null_count() == cells.null_count():
+    if decimal in (None, "point") and numbers.null_count() == cells.null_count():
         return numbers, None
     text = pl.first().str.strip_chars().str.replace("−", "-", literal=True)
     point, comma = (
@@ -79,11 +79,11 @@ def _parse(cells: pl.Series, decimal: str | None) -> tuple[pl.Series, pl.Series 
         for name, mark in _MARKS.items()
     )
     number: pl.Expr
-    if decimal is None:  # `1.234` is a fraction, but `1,234` could be either
-        unclear = text.str.contains(UNCLEAR["comma"])
-        number = pl.when(~unclear).then(pl.coalesce(point, comma))
-    else:
+    if decimal in _MARKS:
         number = point if decimal == "point" else comma
+    else:
+        unclear = "|".join(UNCLEAR.values()) if decimal == EITHER else UNCLEAR["comma"]
+        number = pl.when(~text.str.contains(unclear)).then(pl.coalesce(point, comma))
     bad = number.is_null() & ~text.str.to_lowercase().is_in(MISSING)
     frame = cells.to_frame().lazy().select(number=number, bad=bad.fill_null(False)).collect()
     return frame["number"], frame["bad"]

@@ -1,10 +1,12 @@
 """Reads a piece's own columns, and sets its malformed rows apart."""
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import accumulate
 
 import polars as pl
+import pyarrow as pa
 
 from pipeline.config.schema import Schema
 from pipeline.data.raw.blocks import Block, find_long_line, line_number, read_blocks
@@ -13,6 +15,7 @@ from pipeline.data.raw.delimited import Sifted, parse_regular, sift
 from pipeline.data.raw.form import about, open_parquet
 from pipeline.data.raw.libfm import parse_libfm
 from pipeline.data.raw.limits import LONG_LINE
+from pipeline.data.raw.numbers import EITHER
 from pipeline.data.raw.pieces import Piece
 from pipeline.data.raw.values import is_tidy
 from pipeline.errors import UserError
@@ -63,7 +66,7 @@ def _parquet_rows(piece: Piece, schema: Schema) -> Iterator[tuple[Rows, Iterator
         before = sum(parquet.metadata.row_group(i).num_rows for i in range(piece.start))
         groups, size = range(piece.start, piece.stop or 0), _PARQUET_CELLS // max(len(names), 10)
         for batch in parquet.iter_batches(size, groups, [*names], use_threads=False):
-            frame = pl.DataFrame(batch)
+            frame = pl.DataFrame(_for_polars(batch))
             rows, faults = _convert(piece, frame.rename(names), converter)
             rejected = (
                 Rejected(f"{piece.file}, row {before + row + 1}", cause, str(frame.row(row)))
@@ -73,6 +76,19 @@ def _parquet_rows(piece: Piece, schema: Schema) -> Iterator[tuple[Rows, Iterator
             before += len(frame)
 
 
+def _for_polars(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Polars takes neither 256-bit decimals nor zones such as `+05:30`."""
+    for i, field in enumerate(batch.schema):
+        if pa.types.is_decimal256(field.type):
+            kind = pa.string()
+        elif re.fullmatch(r"[-+]\d\d:(?!00)\d\d", getattr(field.type, "tz", None) or ""):
+            kind = pa.timestamp(field.type.unit, "UTC")
+        else:
+            continue
+        batch = batch.set_column(i, field.name, batch[i].cast(kind))
+    return batch
+
+
 def _text_rows(
     piece: Piece, block: Block, schema: Schema, skipping: bool
 ) -> tuple[Rows, Iterator[Rejected]]:
@@ -80,7 +96,11 @@ def _text_rows(
     if (offset := find_long_line(text)) is not None:
         line = (block.line or line_number(piece, block.offset)) + text.count(b"\n", 0, offset)
         raise UserError(f"{piece.file}, line {line}: {LONG_LINE}.")
-    sifted, numeric = None, _numeric_places(piece, schema)
+    decimal = form.decimal
+    if decimal is None and form.dialect.separator == b";" and re.search(rb"\.\d{3}\b", text):
+        decimal = EITHER
+    sifted = None
+    numeric = _numeric_places(piece, schema) if decimal in (None, "point") else set()
     if form.libfm:
         frame, sifted = parse_libfm(text, form, schema)
     elif (regular := parse_regular(text, form, numeric)) is not None:
@@ -88,7 +108,7 @@ def _text_rows(
     else:
         frame, sifted = sift(text, form, numeric, schema)
     tidy = not form.constants and is_tidy(text, form.dialect.separator)
-    rows, faults = _convert(piece, frame, Converter(schema, piece.need_label, form.decimal, tidy))
+    rows, faults = _convert(piece, frame, Converter(schema, piece.need_label, decimal, tidy))
     if not faults and not (sifted and sifted.faults):
         return rows, iter(())
     sifted = sifted or Sifted(form.dialect.rows(text), [*range(len(frame))])
@@ -98,8 +118,6 @@ def _text_rows(
 
 def _numeric_places(piece: Piece, schema: Schema) -> set[int]:
     """The columns that the CSV parser may read as numbers at once."""
-    if piece.form.decimal == "comma":
-        return set()
     labels = [name for name in schema.named("label") if schema.columns[name].positive is None]
     numeric = {*labels, *schema.named("dense", "weight")}
     places = piece.form.places

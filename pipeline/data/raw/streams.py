@@ -17,18 +17,25 @@ _CONTAINERS: dict[bytes, Container] = {
     b"\x50\x2a\x4d\x18": "zstd",  # as pzstd writes it
     b"PAR1": "parquet",
 }
-_UNREADABLE = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\xfd7zXZ", b"BZh91", b"7z\xbc\xaf")
+_UNREADABLE = {
+    b"PK\x03\x04": "a spreadsheet or a zip archive",
+    b"\xd0\xcf\x11\xe0": "a spreadsheet",
+    b"\xfd7zXZ": "an xz archive",
+    b"BZh91": "a bzip2 archive",
+    b"7z\xbc\xaf": "a 7z archive",
+    b"\x04\x22\x4d\x18": "an lz4 archive",
+    b"ARROW1\0": "an Arrow file",
+    b"Obj\x01": "an Avro file",
+}
 
 
 def container_of(file: Location) -> Container:
     """By the first bytes, since names often lack or belie an extension."""
     with file.open_read() as stream:
         start = stream.read(8)
-    if start.startswith(_UNREADABLE):
-        raise UserError(
-            f"{file} is a spreadsheet, or an archive other than gzip and zstd. "
-            "Save it as CSV, or unpack it."
-        )
+    for magic, kind in _UNREADABLE.items():
+        if start.startswith(magic):
+            raise UserError(f"{file} is {kind}. Save it as Parquet, or as plain, gzip or zstd CSV.")
     return next((kind for magic, kind in _CONTAINERS.items() if start.startswith(magic)), "plain")
 
 

@@ -5,8 +5,8 @@ import polars as pl
 from pipeline.data.raw.numbers import MISSING
 from pipeline.data.raw.values import Converted, as_text
 
-DAY_FIRST, MONTH_FIRST = "%d/%m/%Y", "%m/%d/%Y"
 CLOCKS = (" %H:%M:%S%.f", "", " %H:%M", " %H:%M:%S%.f%#z", " %H:%M%#z", " %I:%M:%S %p", " %I:%M %p")
+_YEAR_100 = -59_011_459_200
 _ISO = r"^(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:[\d.]+)Z?$"
 # Each group's spellings must agree: 03/04/2026 has two readings, and 30/04/2026 has one.
 _DATES = {
@@ -15,7 +15,7 @@ _DATES = {
     r"^\d{4}\.": ["%Y.%m.%d"],
     r"^\d{8} ": ["%Y%m%d"],
     r"^\d+\.\d+\.\d{4}": ["%d.%m.%Y"],
-    r"^\d+/\d+/\d{4}": [DAY_FIRST, MONTH_FIRST],
+    r"^\d+/\d+/\d{4}": ["%d/%m/%Y", "%m/%d/%Y"],
     r"^\d+-\d+-\d{4}": ["%d-%m-%Y", "%m-%d-%Y"],
     r"^\d+ \pL+ \d{4}": ["%d %B %Y"],
     r"^\d+-\pL+-\d{4}": ["%d-%B-%Y"],
@@ -33,6 +33,8 @@ def to_times(cells: pl.Series, time_format: str | None) -> Converted:
     expected = "a time with one clear reading. Set its time_format, such as '%d/%m/%Y %H:%M'"
     if time_format:
         times, expected = parse_times(text, time_format), f"a time in the format {time_format}"
+        if "%Y" in time_format:  # which would read `5/31/26` as the year 26
+            times = times.set((times < _YEAR_100).fill_null(False), None)
     elif text.str.contains(_ISO).all():  # the commonest spelling needs no search
         times = parse_times(text.str.replace(_ISO, "$1 $2"), "%Y-%m-%d %H:%M:%S%.f")
     else:
@@ -65,6 +67,7 @@ def parse_times(text: pl.Series, time_format: str) -> pl.Series:
     """Null where the text is not in this format."""
     if "%H" in time_format and "%M" not in time_format:  # Polars takes no hour without minutes
         text, time_format = text + ":00", time_format + ":%M"
+    time_format = time_format.replace(".%f", "%.f")  # Python's spelling, and Polars's
     try:
         return _seconds(text.str.to_datetime(time_format, time_unit="us", strict=False))
     except pl.exceptions.PolarsError:

@@ -33,6 +33,8 @@ def as_text(cells: pl.Series) -> pl.Series:
     if cells.dtype.is_integer():
         return cells.cast(pl.String)
     if cells.dtype.is_float():
+        if cells.dtype == pl.Float16:  # which `floor` leaves as it is
+            cells = cells.cast(pl.Float32)
         whole = cells.cast(pl.Int128, strict=False).cast(pl.String)
         text = whole.zip_with((cells == cells.floor()) & whole.is_not_null(), cells.cast(pl.String))
         return text.set(cells.is_nan().fill_null(False), None)
