@@ -132,6 +132,8 @@ class SideFile(Section):
     """As `data.header`."""
     encoding: TextEncoding = "utf-8"
     """As `data.encoding`."""
+    quoted: bool = True
+    """As `data.quoted`."""
 
     @property
     def gives(self) -> list[str]:

@@ -116,3 +116,16 @@ def test_the_settings_that_errors_name_hold_for_side_files(tmp_path):
 def test_a_row_to_train_on_needs_its_joined_weight(tmp_path, users, cause):
     with pytest.raises(UserError, match=cause):
         joined(tmp_path, "user,x\n" + users, {"x": "weight"})
+
+
+def test_a_side_file_may_have_quotes_as_plain_text(tmp_path):
+    log = write(tmp_path, "10\t7\t1\n")
+    write(tmp_path, 'item,title,genres\n7,"Rain,War\n8,Sun,Noir\n', "films.csv")
+
+    def titles(**form):
+        schema = schema_of(COLUMNS, side_files={"named": SIDE_FILES["named"] | form})
+        return side_table(settle(schema, find_files(log)), "named")["title"].to_list()
+
+    with pytest.raises(UserError, match="side file's own quoted"):
+        titles()
+    assert titles(quoted=False) == ['"Rain', "Sun"]

@@ -85,7 +85,10 @@ def _fault(row: bytes, width: int, form: Form, encoding: str) -> str | None:
     if len(row) > MAX_LINE_BYTES:
         return f"{LONG_LINE}. Is a quote left open?"
     if form.dialect.has_open_quote(row):
-        return "a quote is never closed. If quotes are plain text here, set data.quoted=false"
+        return (
+            "a quote is never closed. If quotes are plain text here, "
+            "set data.quoted=false (or a side file's own quoted)"
+        )
     if width < form.width:
         return (
             f"expected {form.width} columns, found {width}. "

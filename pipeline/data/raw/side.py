@@ -115,7 +115,7 @@ def _schema_of(side: SideFile, schema: Schema) -> Schema:
     for name, flags in side.flags.items():
         role = "dense" if name in schema.named("multi_hot") else "ignored"
         columns |= {flag: Column(role=role) for flag in flags}
-    form = side.model_dump(include={"separator", "header", "encoding"})
+    form = side.model_dump(include={"separator", "header", "encoding", "quoted"})
     form |= schema.model_dump(include={"decimal", "pad_short_rows"})
     return Schema.model_construct(columns=columns, **form)
 
