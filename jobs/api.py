@@ -1,7 +1,7 @@
 """What `import crossfield` offers. Each function imports what it needs, for a quick start."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -29,12 +29,15 @@ class Predictor:
 
         return self._scorer.score(read_table(table, self._scorer.encoder.schema))
 
-    def recommend(self, users: Sequence[object] | None = None, top: int = 10) -> "pl.DataFrame":
-        """As `crossfield recommend`: the best unseen items of these users, or of all."""
+    def recommend(
+        self, users: Iterable[object] | str | int | None = None, top: int = 10
+    ) -> "pl.DataFrame":
+        """As `crossfield recommend`: the best unseen items of one user, of several, or of all."""
         import polars as pl
 
-        names = None if users is None else list(map(str, users))
-        return pl.concat(self._recommender.recommend(names, top))
+        if isinstance(users, str | bytes) or not isinstance(users, Iterable | None):
+            users = [users]
+        return pl.concat(self._recommender.recommend(users, top))
 
     @cached_property
     def _recommender(self) -> "Recommender":

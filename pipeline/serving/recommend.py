@@ -1,6 +1,6 @@
 """The best items that a user has not seen, from tiles of the user × item scores."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
 import numpy as np
@@ -20,6 +20,7 @@ from pipeline.data.user_item.titles import read_titles
 from pipeline.errors import UserError
 from pipeline.serving.onednn import OneDnnLinear
 from pipeline.serving.scorer import Scorer
+from pipeline.serving.tables import series_of
 
 TILE_USERS, TILE_ITEMS = 1024, 4096
 MOST_TOP = 10_000
@@ -49,7 +50,7 @@ class Recommender:
         titled = () if self._titles is None else ("title",)
         self.columns = ("user", "rank", "item", *titled, "source", "score")
 
-    def recommend(self, users: Sequence[str] | None, top: int) -> Iterator[pl.DataFrame]:
+    def recommend(self, users: Iterable[object] | None, top: int) -> Iterator[pl.DataFrame]:
         """For these users in order, or for all known ones. An unknown user gets popular items."""
         if not 1 <= top <= MOST_TOP:
             raise UserError(f"top must be from 1 to {MOST_TOP:,}, not {top}.")
@@ -58,13 +59,14 @@ class Recommender:
             some = names[start : start + TILE_USERS]
             yield self._frame(some, self._scorer.encoder.ids(self._model.user.name, some), top)
 
-    def _canonical(self, users: Sequence[str]) -> pl.Series:
+    def _canonical(self, users: Iterable[object]) -> pl.Series:
         """As the log's ids were read, so that 7.0 is 7."""
         schema, name = self._scorer.encoder.schema, self._model.user.name
         alone = schema.model_copy(
             update={"columns": {name: schema.columns[name]}, "side_files": {}}
         )
-        return canonical_frame(pl.DataFrame({name: users}, {name: pl.String}), alone)[name]
+        cells = series_of(name, list(users), schema.columns[name])
+        return canonical_frame(cells.to_frame(name), alone)[name]
 
     def _frame(self, names: pl.Series, users: Ids, top: int) -> pl.DataFrame:
         known = users >= FIRST_ID

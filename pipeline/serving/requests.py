@@ -7,11 +7,10 @@ from itertools import accumulate, pairwise
 import polars as pl
 
 from pipeline.config.schema import Schema
-from pipeline.data.raw.canonical import canonical_frame
 from pipeline.data.raw.limits import MAX_COLUMNS
 from pipeline.errors import UserError
 from pipeline.serving.scorer import Scorer
-from pipeline.serving.tables import find_columns, series_of
+from pipeline.serving.tables import find_columns, series_of, to_frame
 
 Answer = list[float] | Exception
 
@@ -29,7 +28,8 @@ def read_request(body: bytes | bytearray, schema: Schema) -> pl.DataFrame:
     rows = content.get("rows") if isinstance(content, dict) else content
     if not (isinstance(rows, list) and rows and all(isinstance(row, dict) for row in rows)):
         raise UserError('rows must be a list of one or more objects: {"rows": [{"field": 1}]}.')
-    header = sorted(set().union(*rows))
+    # Numbered fields are found by position, so 2 must come before 10.
+    header = sorted(sorted(set().union(*rows)), key=len)
     if len(header) > MAX_COLUMNS:
         raise UserError(f"rows have over {MAX_COLUMNS:,} different fields.")
     columns = {}
@@ -40,8 +40,8 @@ def read_request(body: bytes | bytearray, schema: Schema) -> pl.DataFrame:
         except KeyError:
             number = next(number for number, row in enumerate(rows, 1) if key not in row)
             raise UserError(f"Row {number} lacks {key}. Give null for a missing value.") from None
-        columns[name] = series_of(key, cells)
-    return canonical_frame(pl.DataFrame(columns), schema, need_label=False)
+        columns[name] = series_of(key, cells, schema.columns[name])
+    return to_frame(columns, schema)
 
 
 def score_requests(scorer: Scorer, frames: list[pl.DataFrame]) -> list[Answer]:

@@ -2,16 +2,19 @@
 
 import contextlib
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from pipeline.config.schema import Schema
+from pipeline.config.schema import Column, Schema
 from pipeline.data.raw.canonical import canonical_frame
 from pipeline.data.raw.layout import Wanted
 from pipeline.errors import UserError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def read_table(table: Any, schema: Schema) -> pl.DataFrame:
@@ -23,20 +26,26 @@ def read_table(table: Any, schema: Schema) -> pl.DataFrame:
     columns = {}
     for name, place in find_columns(header, schema).items():
         if is_arrow:
-            columns[name] = pl.Series(table.column(place))
+            columns[name] = _from_arrow(name, table.column(place), schema.columns[name])
         elif isinstance(table, pl.DataFrame):
             columns[name] = table.to_series(place)
-        elif (cells := table.iloc[:, place]).dtype == object:
-            columns[name] = series_of(name, cells.where(cells.notna(), None).tolist())
         else:
-            columns[name] = pl.Series(pa.array(cells))
-    return canonical_frame(pl.DataFrame(columns), schema, need_label=False)
+            columns[name] = _from_pandas(name, table.iloc[:, place], schema.columns[name])
+    return to_frame(columns, schema)
 
 
 def blank_row(schema: Schema) -> pl.DataFrame:
     """Scoring it loads every vocabulary."""
     cells = {name: pl.Series([None], dtype=pl.String) for name in Wanted(schema, False).inputs}
-    return canonical_frame(pl.DataFrame(cells), schema, need_label=False)
+    return to_frame(cells, schema)
+
+
+def to_frame(columns: dict[str, pl.Series], schema: Schema) -> pl.DataFrame:
+    """From the raw columns, under the schema's names."""
+    for name in schema.named("dense") if schema.decimal else ():
+        if name in columns and columns[name].dtype in (pl.String, pl.Categorical, pl.Enum):
+            columns[name] = _without_marks(columns[name].cast(pl.String), schema.decimal)
+    return canonical_frame(pl.DataFrame(columns), schema, need_label=False)
 
 
 def find_columns(header: Sequence[str], schema: Schema) -> dict[str, int]:
@@ -48,22 +57,53 @@ def find_columns(header: Sequence[str], schema: Schema) -> dict[str, int]:
     return {name: places[name] for name in wanted.inputs if name in places}
 
 
-def series_of(name: str, cells: list[Any]) -> pl.Series:
+def series_of(name: str, cells: list[Any], column: Column) -> pl.Series:
     """Python values of one type keep it. Mixed ones become text, as they would be in a file."""
     kinds = set(map(type, cells)) - {type(None)}
     try:
         if kinds <= {str}:
             return pl.Series(cells, dtype=pl.String)
-        if kinds & {list, tuple, np.ndarray}:
+        if kinds & {list, tuple, set, frozenset, np.ndarray}:
             return pl.Series(list(map(_texts, cells)), dtype=pl.List(pl.String))
         if len(kinds) == 1 and dict not in kinds:
             with contextlib.suppress(TypeError, OverflowError):  # a very long integer
-                return pl.Series(cells, dtype=pl.Int64 if int in kinds else None)
-        return pl.Series(list(map(_text, cells)), dtype=pl.String)
+                typed = pl.Series(cells, dtype=pl.Int64 if int in kinds else None)
+                if typed.dtype != pl.Object:
+                    return typed
+        text = _number_text if column.role == "dense" else _text
+        return pl.Series(list(map(text, cells)), dtype=pl.String)
     except UnicodeError as error:
         raise UserError(f"{name} is not valid Unicode.") from error
     except TypeError as error:
         raise UserError(f"{name} {error}.") from error
+
+
+def _from_arrow(name: str, cells: pa.Array | pa.ChunkedArray, column: Column) -> pl.Series:
+    try:
+        return pl.Series(cells)
+    except pl.exceptions.ComputeError:  # a time zone such as +05:30
+        return series_of(name, cells.to_pylist(), column)
+
+
+def _from_pandas(name: str, cells: "pd.Series", column: Column) -> pl.Series:
+    if cells.dtype != object:
+        with contextlib.suppress(pa.ArrowException):  # sparse, or categories of mixed types
+            return _from_arrow(name, pa.array(cells), column)
+    return series_of(name, cells.astype(object).where(cells.notna(), None).tolist(), column)
+
+
+def _without_marks(text: pl.Series, decimal: str | None) -> pl.Series:
+    """`1.234` and `1,234` as the training files meant them. Other numbers have one reading."""
+    fraction, thousands = ",." if decimal == "comma" else ".,"
+    for mark, power in ((fraction, "e-3"), (thousands, "")):
+        unclear = rf"^\s*([-+−]?[1-9]\d{{0,2}})[{mark}](\d{{3}})\s*$"
+        text = text.str.replace(unclear, "${1}${2}" + power)
+    return text
+
+
+def _number_text(cell: Any) -> str | None:
+    """With an exponent, so that the number 1.234 cannot pass for thousands."""
+    return f"{cell:.16e}" if isinstance(cell, float | bool | np.floating) else _text(cell)
 
 
 def _texts(cell: Any) -> list[str | None] | None:

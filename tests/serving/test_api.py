@@ -1,13 +1,18 @@
 import subprocess
 import sys
+from datetime import timedelta, timezone
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from pyarrow import csv
 
 import crossfield
+from pipeline.config.schema import Schema
+from pipeline.serving.tables import read_table
 from tests.serving.helpers import train_pairs
 
 
@@ -23,6 +28,10 @@ READERS = {
     "pandas, in capitals": lambda file: pd.read_csv(file).rename(columns=str.upper).iloc[:, ::-1],
     "pandas, by position": lambda file: pd.read_csv(file, header=None, skiprows=1),
     "pandas lists": lambda file: pd.read_csv(file).assign(tags=lambda t: t.tags.str.split("|")),
+    "pandas sets": lambda file: pd.read_csv(file).assign(
+        tags=lambda t: t.tags.str.split("|").map(set, na_action="ignore")
+    ),
+    "pandas sparse": lambda file: pd.read_csv(file).astype({"price": "Sparse[float]"}),
     "polars": pl.read_csv,
     "arrow": csv.read_csv,
 }
@@ -33,6 +42,28 @@ def test_every_kind_of_table_gives_the_same_scores(shipped, model, reader):
     table = READERS[reader](shipped.file)
     np.testing.assert_allclose(model.predict(table), shipped.scores, 0, 1e-5)
     assert model.predict(table[:0]).shape == (0,)
+
+
+def test_values_that_polars_has_no_type_for_are_read():
+    hour = {"role": "categorical", "source": "when", "part": "hour"}
+    schema = Schema(columns={"id": "categorical", "when": "time", "hour": hour})
+    noon = pd.Timestamp("2026-05-01 12:00", tz=timezone(timedelta(hours=5, minutes=30)))
+    for ids in ([UUID(int=1), UUID(int=2)], pd.Categorical([7, "a"])):
+        table = pd.DataFrame({"id": ids, "when": noon})
+        assert read_table(table, schema).rows() == [(str(each), "6") for each in ids]
+    table = pa.table({"id": ["a"], "when": pa.array([noon])})
+    assert read_table(table, schema).rows() == [("a", "6")]
+
+
+@pytest.mark.parametrize(
+    "decimal, expected", [("comma", [1234, -1.234]), ("point", [1.234, -1234])]
+)
+def test_numbers_as_text_follow_the_decimal_mark_of_training(decimal, expected):
+    schema, texts = Schema(columns={"x": "dense"}, decimal=decimal), ["1.234", "-1,234"]
+    for kind in (str, "category"):
+        assert read_table(pd.DataFrame({"x": texts}, dtype=kind), schema)["x"].to_list() == expected
+    mixed = pd.DataFrame({"x": [*texts, 1.234, 2, True, "9.5", None]})
+    assert read_table(mixed, schema)["x"].to_list() == [*expected, 1.234, 2, 1, 9.5, None]
 
 
 def test_bad_tables_are_named(shipped, model):
@@ -49,6 +80,11 @@ def test_recommendations_carry_the_predicted_scores(tmp_path):
     best = model.recommend([3, 7], top=2)
     assert best["user"].to_list() == ["3", "3", "7", "7"]
     np.testing.assert_allclose(best["score"], model.predict(best), 0, 1e-5)
+    for alone in ("37", 37, np.int64(37)):
+        assert model.recommend(alone).equals(model.recommend(["37"]))
+    for users, message in (([3, None], "user is empty"), (["\udcff"], "not valid Unicode")):
+        with pytest.raises(crossfield.UserError, match=message):
+            model.recommend(users)
 
 
 def imported_in(folder):

@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 from jobs.serve import serve
+from pipeline.config.schema import Schema
 from pipeline.errors import UserError
 from pipeline.serving.layout import find_trained
 from pipeline.serving.requests import read_request, score_requests
@@ -39,6 +40,12 @@ def test_json_types_and_text_give_the_same_scores(shipped, scorer, rows):
     mixed = [row | {"price": str(row["price"])} if i % 2 else row for i, row in enumerate(rows)]
     for content in ({"rows": rows}, shipped.rows.to_dicts(), lists, mixed):
         np.testing.assert_allclose(scorer.score(read(scorer, content)), shipped.scores, 0, 1e-5)
+
+
+def test_numbered_fields_stand_in_the_order_of_their_numbers():
+    schema = Schema(columns={f"x{i}": "dense" for i in range(12)})
+    body = json.dumps([{i: i for i in reversed(range(12))}]).encode()
+    assert read_request(body, schema).rows() == [tuple(range(12))]
 
 
 @pytest.mark.parametrize(
