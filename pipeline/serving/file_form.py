@@ -13,6 +13,11 @@ def with_file_form(schema: Schema, overrides: Sequence[str]) -> Schema:
     """Overrides such as `data.encoding=latin-1`. What the columns mean cannot change."""
     if not overrides:
         return schema
+    if stray := [text for text in overrides if "=" not in text.rpartition("/")[2]]:
+        raise UserError(
+            f"{stray[0]} is neither the input nor a data.KEY=value. "
+            "For several files, give their folder, or a pattern in quotes: 'logs/*.csv'."
+        )
     from pipeline.config.load import flatten, parse_overrides  # slow to import
 
     given, allowed = flatten(parse_overrides(overrides)), [f"data.{key}" for key in KEYS]

@@ -14,6 +14,7 @@ from pipeline.storage import Location
 
 SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t", ".parquet": None, ".pq": None}
 HEADER_BYTES = 1 << 16
+NOT_TEXT = (pl.Binary, pl.Duration, pl.BaseExtension)
 
 
 def check_destination(out: Location, inputs: Sequence[Location], keep: Sequence[str]) -> None:
@@ -38,8 +39,9 @@ def write_scores(out: Location, frames: Iterable[pl.DataFrame]) -> None:
             _write_parquet(stream, frames)
             return
         for index, frame in enumerate(frames):
-            if nested := [name for name, dtype in frame.schema.items() if dtype.is_nested()]:
-                raise UserError(f"{nested[0]} holds lists. To keep it, write a .parquet file.")
+            for name, dtype in frame.schema.items():
+                if dtype.is_nested() or isinstance(dtype, NOT_TEXT):
+                    raise UserError(f"{name} holds {dtype}. To keep it, write a .parquet file.")
             stream.write(frame.write_csv(include_header=not index, separator=separator).encode())
 
 

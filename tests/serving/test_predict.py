@@ -2,6 +2,7 @@ import gzip
 import json
 import subprocess
 import sys
+from datetime import timedelta
 
 import numpy as np
 import polars as pl
@@ -97,6 +98,18 @@ def test_a_file_may_be_written_unlike_the_training_files(shipped, tmp_path):
     np.testing.assert_allclose(pl.read_csv(out)["score"], shipped.scores, 0, 1e-5)
     with pytest.raises(UserError, match="cannot be set"):
         predict(shipped, file, out, ["town"], False, ["data.columns.price=ignored"])
+
+
+def test_a_pattern_that_the_shell_expanded_is_explained(shipped, tmp_path):
+    with pytest.raises(UserError, match="pattern in quotes"):
+        predict(shipped, shipped.file, tmp_path / "s.csv", [], False, ["dt=2/day_2.csv"])
+
+
+@pytest.mark.parametrize("value", [b"\xff", timedelta(days=1), [1]])
+def test_a_kept_column_that_is_no_text_needs_parquet(shipped, tmp_path, value):
+    shipped.rows[:1].with_columns(key=pl.Series([value])).write_parquet(tmp_path / "rows.parquet")
+    with pytest.raises(UserError, match=r"key holds .* write a \.parquet file"):
+        predict(shipped, tmp_path / "rows.parquet", tmp_path / "s.csv", ["key"])
 
 
 def test_a_file_without_rows_is_refused(shipped, tmp_path):
