@@ -24,10 +24,11 @@ def evaluate(
     listener: Listener = ignore,
 ) -> dict[str, Any]:
     schema = with_file_form(scorer.encoder.schema, overrides)
+    need_label = scorer.model.task != "ranking"  # where every row is a positive
 
     def encoded() -> Iterator[pa.Table]:
         rows = 0
-        for piece in plan_pieces(find_files(path), schema, PIECE_BYTES):
+        for piece in plan_pieces(find_files(path), schema, PIECE_BYTES, need_label):
             for frame in read_piece(piece, schema):
                 listener(Working("Evaluating", rows))
                 yield scorer.encoder.encode(frame)

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from jobs.commands.common import AsJson, Workdir, report
-from jobs.commands.predict import FileForm, Input, Trained
+from jobs.commands.predict import FileForm, Input, Trained, printable
 
 
 def command(
@@ -26,9 +26,10 @@ def command(
     with progress_display() as listener:
         result = evaluate(Scorer.open(run, workdir), rows, slice_by, form or (), listener)
     lines = [f"{result['rows']:,} rows"]
-    lines += [f"  {name:<20}{value:.4f}" for name, value in result["metrics"].items()]
+    lines += [f"  {name:<20}{figure:.4f}" for name, figure in result["metrics"].items()]
     lines += [result["note"]] if "note" in result else []
     for part in result.get("slices", ()):
         shown = {name: part[name] for name in list(result["metrics"])[:2] if name in part}
-        lines.append(f"{slice_by}={part['value']}  {part['rows']:,} rows  {format_metrics(shown)}")
+        value = printable(part["value"])
+        lines.append(f"{slice_by}={value}  {part['rows']:,} rows  {format_metrics(shown)}")
     report(result, "\n".join(lines), as_json)

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from jobs.commands.common import AsJson, Workdir, report
-from jobs.commands.predict import Trained
+from jobs.commands.predict import Trained, printable
 
 
 def command(
@@ -52,10 +52,11 @@ def _table(rows: list[dict[str, Any]]) -> str:
 
     if not rows:
         return "No unseen item is left to recommend."
-    cells = [
-        [f"{value:.4f}" if isinstance(value, float) else str(value or "") for value in row.values()]
-        for row in rows
-    ]
-    unknown = dict.fromkeys(row["user"] for row in rows if row["source"] == "popular")
+    cells = [list(map(_cell, row.values())) for row in rows]
+    unknown = dict.fromkeys(_cell(row["user"]) for row in rows if row["source"] == "popular")
     notes = [f"User {user} is unknown, and gets the most popular items." for user in unknown]
     return "\n".join([aligned([list(rows[0]), *cells]), *notes])
+
+
+def _cell(value: object) -> str:
+    return f"{value:.4f}" if isinstance(value, float) else printable(str(value or ""))

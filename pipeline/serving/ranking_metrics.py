@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+import polars as pl
 import pyarrow as pa
 
 from pipeline.config.train import StageSettings
-from pipeline.data.manifest import Dataset, Manifest, Shard
+from pipeline.data.manifest import FIRST_ID, Dataset, Manifest, Shard
 from pipeline.data.user_item.batches import pair_batch
 from pipeline.data.user_item.interactions import Interactions, Pairs, write_table
 from pipeline.serving.scorer import Scorer
@@ -33,10 +34,12 @@ def ranking_metrics(scorer: Scorer, encoded: Iterable[pa.Table]) -> dict[str, An
 
 
 def _as_test_split(scorer: Scorer, encoded: Iterable[pa.Table], folder: Location) -> Dataset:
-    shards = []
-    for index, table in enumerate(encoded):
-        shards.append(Shard(name=f"{index}.parquet", rows=table.num_rows))
-        ids = {name: table[name] for name in table.column_names if name.startswith("ids/")}
-        positives = pa.table(ids | {"label": pa.repeat(1.0, table.num_rows)})
-        write_table(positives, folder / "test" / shards[-1].name)
-    return Dataset(folder, Manifest(digest="", shards={"test": shards}), scorer.encoder.encoding)
+    """A repeated pair counts once. Unseen values share one id, so their rows all count."""
+    names = [f"ids/{name}" for name in scorer.encoder.schema.named("user", "item")]
+    empty = pl.DataFrame(schema=dict.fromkeys(names, pl.Int32))
+    pairs = pl.concat([empty, *(pl.DataFrame(table.select(names)) for table in encoded)])
+    ids = [pl.nth(0), pl.nth(1)]
+    pairs = pairs.filter(pl.struct(ids).is_first_distinct() | (pl.min_horizontal(ids) < FIRST_ID))
+    shard = Shard(name="pairs.parquet", rows=len(pairs))
+    write_table(pairs.with_columns(label=1.0).to_arrow(), folder / "test" / shard.name)
+    return Dataset(folder, Manifest(digest="", shards={"test": [shard]}), scorer.encoder.encoding)

@@ -4,6 +4,8 @@ import pytest
 from sklearn.metrics import average_precision_score, log_loss, roc_auc_score
 
 import crossfield
+from jobs.commands import evaluate as evaluate_command
+from jobs.commands.recommend import _table
 from jobs.evaluate import evaluate
 from pipeline.errors import UserError
 from pipeline.serving.scorer import Scorer
@@ -42,6 +44,11 @@ def test_user_item_metrics_are_the_trainers(tmp_path, name, first):
     if first == "rmse":
         errors = crossfield.load(result["run"]).predict(rows) - rows["rating"].cast(pl.Float64)
         assert metrics["mae"] == pytest.approx(np.abs(errors).mean(), abs=1e-5)
+    else:  # a ranking needs no label, and a repeated pair is no miss
+        known = rows.drop("rating")
+        pl.concat([known, known[:400]]).write_csv(tmp_path / "twice.csv")
+        twice = evaluate(Scorer.open(result["run"]), str(tmp_path / "twice.csv"))
+        assert (twice["rows"], twice["metrics"]) == (len(rows), metrics)
 
 
 def test_unlabelled_rows_and_unknown_slices_are_refused(shipped, tmp_path):
@@ -51,3 +58,12 @@ def test_unlabelled_rows_and_unknown_slices_are_refused(shipped, tmp_path):
         evaluate(scorer, str(tmp_path / "rows.csv"))
     with pytest.raises(UserError, match="Did you mean place"):
         evaluate(scorer, str(shipped.file), slice_by="plase")
+
+
+def test_printed_values_cannot_break_lines_or_steer_the_terminal(shipped, monkeypatch, capsys):
+    value, shown = "Malmö\n\x1b[2J", r"Malmö\n\x1b[2J"
+    result = {"rows": 1, "metrics": {}, "slices": [{"value": value, "rows": 1}]}
+    monkeypatch.setattr("jobs.evaluate.evaluate", lambda *_: result)
+    evaluate_command.command(str(shipped.export), "rows.csv", slice_by="town")
+    assert f"town={shown} " in capsys.readouterr().out
+    assert _table([{"user": value, "title": value, "source": "popular"}]).count(shown) == 3
