@@ -2,13 +2,15 @@
 
     python score_with_onnx.py EXPORT ROWS.csv
 
-It follows "The encoding" in serving.md, and leaves out side files and parts of times.
+It follows "The encoding" in serving.md, and leaves out side files and parts of times. Numbers must
+be written as in 1234.5, and multi-hot cells with their separator, not as ['a', 'b'].
 """
 
 import json
 import math
 import re
 import sys
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -16,18 +18,25 @@ import onnxruntime
 from pyarrow import csv, parquet
 
 MISSING, UNSEEN = 0, 1
+NO_NUMBER = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", r"\n", "?", "-")
 
 
 def canonical(text):
-    text = re.sub(r"^(-?(?:0|[1-9][0-9]*))\.0+$", r"\1", text.strip())
+    text = unicodedata.normalize("NFC", text).replace("\xa0", " ").strip()
+    if re.fullmatch(r"-?[1-9](\.\d+)?[eE]\+(0?\d|1[0-4])", text):
+        text = str(float(text))
+    text = re.sub(r"^(-?(?:0|[1-9][0-9]*))\.0+$", r"\1", text)
     return text.lower() if text in ("True", "TRUE", "False", "FALSE") else text
 
 
+def number(text):
+    return math.nan if text.strip().lower() in NO_NUMBER else float(text)
+
+
 def bucket(text):
-    if not text:
+    if math.isnan(x := number(text)):
         return ""
-    x = max(float(text), -1000)
-    return str(math.floor(math.log(x) ** 2 if x > 2 else x))
+    return str(math.floor(math.log(x) ** 2 if x > 2 else max(x, -1000)))
 
 
 def fnv1a(text):
@@ -46,7 +55,7 @@ def ids_of(texts, vocabulary, folder):
 
 
 def scaled(texts, scaler):
-    x = np.array([float(text or "nan") for text in texts])
+    x = np.array(list(map(number, texts)))
     if scaler["log"]:
         x = np.sign(x) * np.log1p(np.abs(x))
     elif scaler["quantiles"]:
@@ -61,7 +70,7 @@ def encode(export, columns):
     encoding, inputs = json.loads((folder / "encoding.json").read_bytes()), {}
     for field in encoding["fields"]:
         name, column = field["name"], encoding["raw"]["columns"][field["name"]]
-        texts = [text.strip() for text in columns[name]]
+        texts = columns[name]
         if column["role"] == "dense":
             texts = map(bucket, texts)
         elif column["role"] == "multi_hot":

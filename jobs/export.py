@@ -27,10 +27,11 @@ def export(
 ) -> dict[str, Any]:
     if out.info().is_file or out.entries():
         raise UserError(f"{out} already exists. Export to a new or empty folder.")
+    near = out if out.exists() else out.parent  # on the same disk, since `out` may be a mount
     if out.is_local:
-        out.parent.mkdir()
-    beside = out.parent.uri if out.is_local else None
-    with tempfile.TemporaryDirectory(prefix=f".{out.name}.", dir=beside) as scratch:
+        near.mkdir()
+    place = near.uri if out.is_local else None
+    with tempfile.TemporaryDirectory(prefix=f".{out.name}.", dir=place) as scratch:
         folder = Path(scratch, "export")
         result = _build(run, folder, int8, listener)
         _publish(folder, out)
@@ -85,10 +86,15 @@ def _write_mlflow_model(folder: Path) -> None:
 
 
 def _publish(folder: Path, out: Location) -> None:
-    if out.is_local:
+    """A new local folder appears whole. Any other is filled, with the record last."""
+    if out.is_local and folder.parent.parent != Path(out.uri):
         folder.rename(out.uri)
         return
     record = (folder / RECORD_FILE).read_bytes()
     (folder / RECORD_FILE).unlink()
-    Location.of(folder).copy_to(out)
+    if out.is_local:
+        for entry in list(folder.iterdir()):
+            entry.rename(Path(out.uri, entry.name))
+    else:
+        Location.of(folder).copy_to(out)
     (out / RECORD_FILE).write_bytes(record)

@@ -1,7 +1,7 @@
 """ONNX forms of the torch operators that the tracing exporter lacks, or turns into slow loops."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -11,8 +11,14 @@ OPSET = 18
 
 
 @contextlib.contextmanager
-def extra_operators() -> Iterator[None]:
-    operators = {"aten::mT": _swap_last_axes, "aten::repeat_interleave": _repeat_interleave}
+def extra_operators(long_bags: bool) -> Iterator[None]:
+    """Long bags keep the exporter's loop, which holds the vectors of only one bag at a time."""
+    operators: dict[str, Callable[..., Any]] = {
+        "aten::mT": _swap_last_axes,
+        "aten::repeat_interleave": _repeat_interleave,
+    }
+    if not long_bags:
+        operators["aten::embedding_bag"] = _sum_bags
     for name, function in operators.items():
         torch.onnx.register_custom_op_symbolic(name, function, OPSET)
     try:
@@ -39,6 +45,22 @@ def _repeat_interleave(graph: Any, *arguments: Any) -> Any:
     return graph.op(
         "Gather", tensor, _owners(graph, graph.op("Expand", repeats, size)), axis_i=axis
     )
+
+
+def _sum_bags(graph: Any, matrix: Any, ids: Any, offsets: Any, *options: Any) -> Any:
+    """`embedding_bag` as the plain lookup calls it: a sum, perhaps weighted."""
+    second, weights = _constant(graph, [1]), options[3]
+    vectors = graph.op("Gather", matrix, ids)
+    if not symbolic_helper._is_none(weights):
+        vectors = graph.op("Mul", vectors, graph.op("Unsqueeze", weights, second))
+    bounds = graph.op("Concat", offsets, graph.op("Shape", ids), axis_i=0)
+    ends = graph.op("Slice", bounds, second, graph.op("Shape", bounds))
+    owners = graph.op("Unsqueeze", _owners(graph, graph.op("Sub", ends, offsets)), second)
+    places = graph.op("Expand", owners, graph.op("Shape", vectors))
+    width = _constant(graph, [matrix.type().varyingSizes()[1]])  # for shape inference
+    shape = graph.op("Concat", graph.op("Shape", offsets), width, axis_i=0)
+    zeros = graph.op("ConstantOfShape", shape)
+    return graph.op("ScatterElements", zeros, places, vectors, reduction_s="add"), None, None, None
 
 
 def _owners(graph: Any, lengths: Any) -> Any:

@@ -22,6 +22,7 @@ from pipeline.serving.scorer import Scorer
 from pipeline.serving.table_file import Span
 
 TRACED_ROWS, CHECKED_ROWS = 5, (1, 17)
+LONG_BAG = 1000  # numbers in its vectors; from here on, a loop over the rows is the quicker sum
 
 
 def write_onnx(scorer: Scorer, folder: Path, spans: dict[str, dict[str, Span]]) -> None:
@@ -72,7 +73,7 @@ class _Network(nn.Module):
 def _trace(scorer: Scorer, inputs: dict[str, Tensor], axes: dict[str, str]) -> onnx.ModelProto:
     content = io.BytesIO()
     torch._C._jit_set_onnx_log_output_stream("stderr")  # a failure prints its graph
-    with extra_operators(), warnings.catch_warnings(action="ignore"):
+    with extra_operators(_has_long_bags(scorer)), warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
             _Network(scorer, list(inputs)).eval(),
             tuple(inputs.values()),
@@ -84,6 +85,16 @@ def _trace(scorer: Scorer, inputs: dict[str, Tensor], axes: dict[str, str]) -> o
             dynamo=False,
         )
     return onnx.load_from_string(content.getvalue())
+
+
+def _has_long_bags(scorer: Scorer) -> bool:
+    lengths = {field.name: field.mean_length for field in scorer.encoder.encoding.fields}
+    return scorer.history is not None or any(
+        lengths.get(field.name, 1) * table.width(field) >= LONG_BAG
+        for table in scorer.model.tables.values()
+        for field in table.fields
+        if field.pooling != "one"
+    )
 
 
 def _check(scorer: Scorer, file: Path) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import mlflow
 import numpy as np
+import onnx
 import polars as pl
 import pytest
 import torch
@@ -15,8 +16,10 @@ from sklearn.metrics import roc_auc_score
 import crossfield
 from docs import score_with_onnx
 from jobs import export as job
+from pipeline.data.raw.numbers import MISSING
+from pipeline.data.raw.values import as_text
 from pipeline.errors import UserError
-from pipeline.serving import weights
+from pipeline.serving import to_onnx, weights
 from pipeline.serving.table_file import quantise
 from tests.serving.helpers import onnx_scorer, train_clicks
 
@@ -89,7 +92,7 @@ def test_rounding_is_within_half_a_step_and_keeps_zero_rows():
 def test_onnxruntime_and_pyarrow_alone_score_raw_rows(shipped, tmp_path):
     rows = shipped.rows.with_columns(
         user=pl.when(pl.int_range(pl.len()) % 3 > 0).then("user").otherwise(pl.lit("new")),
-        count=pl.when(pl.int_range(pl.len()) % 4 > 0).then("count"),
+        count=pl.when(pl.int_range(pl.len()) % 4 > 0).then("count").otherwise(pl.lit("NA")),
     )
     rows.write_csv(tmp_path / "rows.csv")
     program = (
@@ -101,6 +104,23 @@ def test_onnxruntime_and_pyarrow_alone_score_raw_rows(shipped, tmp_path):
     assert done.returncode == 0, done.stderr
     expected = crossfield.load(shipped.run).predict(rows)
     np.testing.assert_allclose(np.array(done.stdout.split(), float), expected, 0, 1e-5)
+
+
+def test_the_onnx_script_reads_values_as_crossfield_does():
+    texts = ["Malmo\u0308", " a\xa0b ", "2.6e+02", "2.5e+00", "1e5", "260.0", "007.0", "TRUE"]
+    assert list(map(score_with_onnx.canonical, texts)) == as_text(pl.Series(texts)).to_list()
+    assert {*score_with_onnx.NO_NUMBER} == {*MISSING}
+
+
+def test_onnx_loops_only_over_long_bags_and_takes_empty_ones(shipped, tmp_path, monkeypatch):
+    monkeypatch.setattr(to_onnx, "LONG_BAG", 1)
+    crossfield.export(shipped.run, tmp_path)
+    empty = shipped.rows[:3].with_columns(pl.lit("").alias(n) for n in ("tags", "topics"))
+    for export, loops in ((shipped.export, False), (tmp_path, True)):
+        graph = onnx.load(export / "model.onnx", load_external_data=False).graph
+        assert any(node.op_type == "Loop" for node in graph.node) == loops
+        expected = crossfield.load(export).predict(empty)
+        np.testing.assert_allclose(onnx_scorer(export)(empty), expected, 0, 1e-5)
 
 
 def test_the_mlflow_model_can_be_registered(shipped, tmp_path):
@@ -155,6 +175,15 @@ def test_a_folder_in_use_is_refused_and_a_failure_leaves_nothing(shipped, tmp_pa
     with pytest.raises(KeyboardInterrupt):
         crossfield.export(shipped.run, tmp_path / "export")
     assert [file.name for file in tmp_path.iterdir()] == ["notes.txt"]
+
+
+def test_an_empty_folder_is_filled_and_not_replaced(shipped, tmp_path):
+    (folder := tmp_path / "private").mkdir(mode=0o700)
+    (tmp_path / "link").symlink_to(folder)
+    before = folder.stat()
+    crossfield.export(shipped.run, tmp_path / "link")
+    assert (folder.stat().st_ino, folder.stat().st_mode) == (before.st_ino, before.st_mode)
+    assert {f.name for f in folder.iterdir()} == {f.name for f in shipped.export.iterdir()}
 
 
 def test_damaged_newer_and_unfinished_exports_are_named(shipped, tmp_path):
