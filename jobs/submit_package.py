@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 from collections.abc import Sequence
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,11 @@ import yaml
 from jobs.cli import build_app
 from jobs.environment import PACKAGES, ROOT
 from pipeline.config.base import absolute
-from pipeline.config.load import flatten, load_settings, parse_overrides, preset_names
+from pipeline.config.load import flatten, load_settings, merge, parse_overrides, preset_names
 from pipeline.config.model import user_model_file
+from pipeline.config.yaml_text import parse_yaml
 from pipeline.errors import UserError
+from pipeline.storage import Location
 from pipeline.tracking.secrets import redact
 
 COMMANDS = ("train", "prepare", "resume", "compare", "tune", "predict")
@@ -33,9 +36,7 @@ def pack(words: Sequence[str], folder: Path) -> list[str]:
     command = typer.main.get_command(build_app([name])).commands[name]  # type: ignore[attr-defined]
     values = command.make_context(name, rest).params
     _Packer(folder).relocate(values)
-    for package in PACKAGES:
-        shutil.copytree(ROOT / package, folder / package, ignore=_not_source)
-    shutil.copy(ROOT / "crossfield.py", folder)
+    _copy_code(folder)
 
     options: list[str] = []
     arguments: list[str] = []
@@ -49,6 +50,15 @@ def pack(words: Sequence[str], folder: Path) -> list[str]:
         else:
             options += [f"{flag}={item}" for item in listed]
     return [name, *options, *arguments]
+
+
+def _copy_code(folder: Path) -> None:
+    """With its version, since the cluster may have another Crossfield or none."""
+    for package in PACKAGES:
+        shutil.copytree(ROOT / package, folder / package, ignore=_not_source)
+    shutil.copy(ROOT / "crossfield.py", folder)
+    metadata = Location.of(folder / "crossfield.dist-info" / "METADATA")
+    metadata.write_bytes(f"Name: crossfield\nVersion: {version('crossfield')}\n".encode())
 
 
 def _not_source(folder: str, names: list[str]) -> list[str]:
@@ -75,7 +85,7 @@ def _run_reference(reference: str) -> str:
 class _Packer:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._shipped: dict[Path, str] = {}
+        self._shipped: dict[Location, str] = {}
 
     def relocate(self, values: dict[str, Any]) -> None:
         """Rewrites a command's parsed parameters, so that they mean the same on the cluster."""
@@ -108,10 +118,10 @@ class _Packer:
     def _config(self, config: str) -> str:
         if config in preset_names():
             return config
-        values = yaml.safe_load(Path(config).read_text(encoding="utf-8-sig"))
+        values = merge(parse_yaml(Location.of(config).read_bytes().decode("utf-8-sig")))
         _refuse_credentials([str(value) for value in flatten(values).values()], config)
         if by_model := values.get("models"):
-            values["models"] = {self._model(str(name)): own for name, own in by_model.items()}
+            values["models"] = {self._model(name): own for name, own in by_model.items()}
         shipped = self._file(config)
         (self._folder / shipped).write_text(yaml.safe_dump(values, sort_keys=False))
         return shipped
@@ -124,11 +134,10 @@ class _Packer:
 
     def _file(self, path: str) -> str:
         """In a folder of its own, where it hides no module whatever its name."""
-        source = Path(absolute(path))
+        source = Location.of(path)
         if source not in self._shipped:
-            if not source.is_file():
+            if not source.info().is_file:
                 raise UserError(f"There is no file {source}.")
             shipped = self._shipped[source] = f"file-{len(self._shipped)}/{source.name}"
-            (self._folder / shipped).parent.mkdir()
-            shutil.copyfile(source, self._folder / shipped)
+            Location.of(self._folder / shipped).write_bytes(source.read_bytes())
         return self._shipped[source]

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from importlib.metadata import distributions, version
 
 import pytest
 
@@ -84,6 +85,24 @@ def test_a_packed_job_has_the_same_settings_and_no_data(folders, monkeypatch):
     assert there.model.name == f"{shipped}/file-0/models.py:Net"
     assert (shipped / "file-0" / "models.py").read_text() == "# mine"
     assert not list(shipped.rglob("log.tsv"))
+
+
+def test_a_packed_config_keeps_its_text_and_may_come_from_a_uri(folders):
+    user, shipped = folders
+    (user / "job.yaml").write_text(
+        "name: 010\ndata: {columns: {0: label, on: categorical, 1_0: dense}}\n"
+    )
+    for number, config in enumerate(["job.yaml", f"file://{user}/job.yaml"]):
+        (folder := shipped / str(number)).mkdir()
+        _, packed, *overrides = pack([config], folder)
+        assert load_settings(str(folder / packed), overrides) == load_settings("job.yaml")
+
+
+def test_packed_code_knows_its_version_where_none_is_installed(folders):
+    _, shipped = folders
+    pack(["criteo"], shipped)
+    (found,) = distributions(name="crossfield", path=[str(shipped)])
+    assert found.version == version("crossfield")
 
 
 def test_other_commands_keep_their_options_and_paths(folders):
