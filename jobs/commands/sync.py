@@ -16,8 +16,10 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Send runs that MLflow missed. What it already has is not duplicated."""
+    from pipeline.tracking.progress import progress_display
     from pipeline.tracking.sync import sync
 
-    sent = sync(run, workdir, uri)
+    with progress_display() as listener:
+        sent = sync(run, workdir, uri, listener)
     lines = [f"Sent {name} as MLflow run {run_id}" for name, run_id in sent.items()]
     report({"runs": sent}, "\n".join(lines), as_json)

@@ -42,6 +42,7 @@ class Publisher:
         self._first: Record = {}
         self._experiment_id = ""
         self._open_stages: dict[str, str] = {}  # the nested runs' ids
+        self._files: dict[tuple[str | None, str], bytes] = {}  # to upload, by run and name
         self.run_id: str | None = None
 
     def send(self) -> None:
@@ -55,6 +56,7 @@ class Publisher:
             elif handle := getattr(self, f"_on_{self._unsent[0]['kind'].lower()}", None):
                 handle(self._unsent[0])
             del self._unsent[: len(steps) or 1]
+        self._upload()  # last, so that an artifact store's failure holds no metrics back
 
     def _on_opened(self, record: Record) -> None:
         self._first = first = self._first or record
@@ -82,7 +84,7 @@ class Publisher:
         profile = json.dumps({"num_rows": sum(dataset["rows"].values()), **dataset["rows"]})
         entity = Dataset(dataset["name"], dataset["digest"][:36], "local", source, None, profile)
         client.log_inputs(self.run_id, [DatasetInput(entity)])
-        self._attach(self.run_id, "settings.yaml", _yaml(record["settings"]))
+        self._files[self.run_id, "settings.yaml"] = _yaml(record["settings"])
         if record is not first:
             client.update_run(self.run_id, status="RUNNING")
             self._set_tags(self.run_id, resumed="yes")
@@ -93,7 +95,7 @@ class Publisher:
         run_id = self._stage_run(record)
         facts = ("parameters", "workers", "device", "precision")
         self._set_tags(run_id, **{key: record[key] for key in facts})
-        self._attach(run_id, "sharding-plan.yaml", _yaml(record["tables"]))
+        self._files[run_id, "sharding-plan.yaml"] = _yaml(record["tables"])
 
     def _trained(self, records: list[Record]) -> None:
         for _, same_stage in itertools.groupby(records, lambda record: record["stage"]):
@@ -112,9 +114,9 @@ class Publisher:
         step = record["step"] if split == "valid" else 0  # a bar, not a curve of one point
         self._log(run_id, metrics, record["time"], step)
         if curves := details.pop("curves", None):
-            self._attach(run_id, f"{split}-curves.png", curves_png(curves, record["metrics"]))
+            self._files[run_id, f"{split}-curves.png"] = curves_png(curves, record["metrics"])
         if details:
-            self._attach(run_id, f"{split}-details.yaml", _yaml(details))
+            self._files[run_id, f"{split}-details.yaml"] = _yaml(details)
 
     def _on_stageended(self, record: Record) -> None:
         if record["stage"] != MAIN_STAGE:
@@ -125,7 +127,7 @@ class Publisher:
         self._set_tags(self.run_id, **{"mlflow.note.content": record["summary"]})
         self._log(self.run_id, record["metrics"], record["time"], step=0)
         for name in record["files"]:
-            self._attach(self.run_id, name, (self._folder / name).read_bytes())
+            self._files[self.run_id, name] = (self._folder / name).read_bytes()
 
     def _on_closed(self, record: Record) -> None:
         if "error" in record:
@@ -174,10 +176,12 @@ class Publisher:
         batch = [RunTag(name, str(value)[:MAX_TEXT]) for name, value in tags.items()]
         self._store.client.log_batch(run_id, tags=batch)
 
-    def _attach(self, run_id: str | None, name: str, content: bytes) -> None:
-        with tempfile.TemporaryDirectory() as folder:
-            Path(folder, name).write_bytes(content)
-            self._store.client.log_artifact(run_id, str(Path(folder, name)))
+    def _upload(self) -> None:
+        for run_id, name in list(self._files):
+            with tempfile.TemporaryDirectory() as folder:
+                Path(folder, name).write_bytes(self._files[run_id, name])
+                self._store.client.log_artifact(run_id, str(Path(folder, name)))
+            del self._files[run_id, name]
 
 
 def describe_failure(error: Exception) -> str:

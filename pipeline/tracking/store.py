@@ -60,6 +60,10 @@ class Store:
         prepare_client()
         from mlflow import MlflowClient
 
+        if self.artifacts:  # a database, which MLflow would try for 100 seconds in silence
+            from mlflow.store.db import utils
+
+            utils.MAX_RETRY_COUNT = 1
         if self.file:
             self._create(self.file)
         if not self.uri.startswith("http") or not (user_info := USER_INFO.search(self.uri)):

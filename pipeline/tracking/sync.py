@@ -3,6 +3,7 @@
 from pipeline.config.tracking import TrackingSettings
 from pipeline.config.validation import validate
 from pipeline.errors import UserError
+from pipeline.events import Listener, Notice, ignore
 from pipeline.runs import Run
 from pipeline.storage import Location
 from pipeline.tracking.journal import FILE_NAME, read_journal
@@ -11,7 +12,9 @@ from pipeline.tracking.store import Store, prepare_client
 COMPARISONS, SEARCHES = "comparisons", "tuning"  # beside a workdir's `runs`
 
 
-def sync(reference: str | None, workdir: str, uri: str | None = None) -> dict[str, str | None]:
+def sync(
+    reference: str | None, workdir: str, uri: str | None = None, listener: Listener = ignore
+) -> dict[str, str | None]:
     """Send one run, or all of a workdir's, to `uri` or to its own store. Gives the MLflow ids."""
     folders = _folders(reference, workdir)
     prepare_client()
@@ -24,6 +27,7 @@ def sync(reference: str | None, workdir: str, uri: str | None = None) -> dict[st
             continue
         tracking = validate(TrackingSettings, {"uri": uri or openings[-1]["tracking"]["uri"]})
         store = Store.of(tracking, folder.parent.parent.uri)
+        listener(Notice(f"Sending {folder.name} to {store}"))
         publisher = Publisher(store, folder)
         try:
             publisher.send()

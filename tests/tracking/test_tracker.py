@@ -8,6 +8,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from unittest.mock import patch
 from urllib.request import urlopen
 
 import psutil
@@ -16,6 +17,7 @@ import pytest
 from pipeline.errors import UserError
 from pipeline.tracking import session
 from pipeline.tracking.journal import FILE_NAME, Journal, read_journal
+from pipeline.tracking.publisher import Publisher
 from pipeline.tracking.store import Store
 from pipeline.tracking.sync import sync
 from pipeline.tracking.tracker import track
@@ -83,6 +85,30 @@ def test_sync_sends_a_stopped_and_resumed_run_once(tracked):
     found = client.get_run(run_id)
     assert (found.info.status, found.data.tags["changed.train.epochs"]) == ("FINISHED", "99")
     assert steps(client, run_id) == [1, 2, 3, 4, 5]
+
+
+def test_metrics_and_status_do_not_wait_for_artifacts(tracked):
+    workdir, client, *_ = tracked
+    run, settings = new_run(workdir, "tracking.enabled=false", name="no-artifacts")
+    with track(run, settings, DATASET) as tracker:
+        play_stage(tracker)
+    store = Store.of(settings.tracking, settings.workdir)
+    publisher = Publisher(store, run.folder)
+    with patch.object(store.client, "log_artifact", side_effect=OSError), pytest.raises(OSError):
+        publisher.send()
+    assert client.get_run(publisher.run_id).info.status == "FINISHED"
+    assert steps(client, publisher.run_id) == [1, 2, 3]
+    publisher.send()
+    assert len(client.list_artifacts(publisher.run_id)) == 4
+
+
+def test_sync_names_the_database_and_tries_it_once(tracked, tmp_path, monkeypatch):
+    monkeypatch.setattr("time.sleep", lambda _: pytest.fail("It waited to try again."))
+    (tmp_path / "folder.db").mkdir()
+    notices, uri = [], f"sqlite:///{tmp_path}/folder.db"
+    with pytest.raises(UserError, match="unable to open database file"):
+        sync("good", str(tracked[0]), uri, notices.append)
+    assert [notice.text for notice in notices] == [f"Sending good to {uri}"]
 
 
 def test_the_ui_opens_on_the_runs(tracked):
