@@ -19,6 +19,7 @@ from pipeline.config.model import model_settings
 from pipeline.config.settings import Settings
 from pipeline.errors import UserError
 from pipeline.events import Listener, Notice, Working, ignore
+from pipeline.runs import Run
 from pipeline.storage import Location
 from pipeline.tracking.session import Session, tracking_session
 from pipeline.tracking.sync import SEARCHES
@@ -46,8 +47,7 @@ def tune(
             raise UserError("Tuning needs validation rows: give data.valid or data.valid_fraction.")
         for candidate in (settings, *extremes):
             check_against_data(candidate, dataset)
-        fixed = {override.partition("=")[0] for override in overrides}
-        space = space or default_space(settings, dataset, fixed)
+        space = space or default_space(settings, dataset, overrides)
         if not space:
             raise UserError("The overrides fix all that would be searched. Give a --space file.")
         folder, search = _open(
@@ -127,7 +127,11 @@ def _continue(
 def _save(search: Search, settings: Settings, folder: Location) -> None:
     write_versioned(search, folder / "search.json")
     for best in search.ranked()[:1]:
-        values = _as_config(with_values(settings, best.values))
+        changes = dict(best.values)
+        if "/runtime_resources/" in settings.model.name:  # a Ray job's folder, which Ray deletes
+            kept = Run(folder.parent.parent / "runs" / best.run).model_file
+            changes["model.name"] = f"{kept}:{settings.model.short_name}"
+        values = _as_config(with_values(settings, changes))
         title = f"# Validation {search.metric} {search.score(best):.4f}, in the run {best.run}.\n"
         text = yaml.safe_dump(values, sort_keys=False, allow_unicode=True, default_flow_style=None)
         (folder / "best.yaml").write_bytes((title + text).encode())

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -47,7 +47,7 @@ class Range(Section):
 Space = dict[str, Range | list[Any]]
 
 
-def default_space(settings: Settings, dataset: Dataset, fixed: Collection[str]) -> Space:
+def default_space(settings: Settings, dataset: Dataset, overrides: Sequence[str]) -> Space:
     """Rates, regularisation and sizes around the config's, for any model, the user's own too."""
     model = build_model(settings.model, dataset.encoding.features())
     optimizers: dict[str, Any] = {
@@ -71,6 +71,8 @@ def default_space(settings: Settings, dataset: Dataset, fixed: Collection[str]) 
         choices = [c for c in _choices(key, value) if _fits(settings, dataset, f"model.{key}", c)]
         if len(choices) > 1:
             space[f"model.{key}"] = choices
+    own = f"models.{settings.model.name}."
+    fixed = {key.removeprefix(own) for key in flatten(parse_overrides(overrides))}
     return {key: values for key, values in space.items() if key not in fixed}
 
 
@@ -87,6 +89,11 @@ def read_space(file: str) -> Space:
             raise UserError(
                 f"{file}: cannot search {key}. Give whole keys under model or train, such as "
                 "model.dim. `crossfield compare` chooses between models."
+            )
+        if key == "train.loss":
+            raise UserError(
+                f"{file}: cannot search {key}, since losses are scored by different metrics. "
+                "Run a search for each."
             )
         if isinstance(values, dict):
             space[key] = validate(Range, values, f"{key}.")

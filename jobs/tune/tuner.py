@@ -14,11 +14,11 @@ import ray.tune
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.optuna import OptunaSearch
 
+from jobs.cluster import cluster_resources
 from jobs.tune.record import Search, Trial
-from jobs.tune.space import distributions, from_optuna, starting_point, to_optuna
+from jobs.tune.space import distributions, from_optuna, starting_point, to_optuna, with_values
 from jobs.tune.trial import run_trial
 from pipeline.config.settings import Settings
-from pipeline.errors import UserError
 from pipeline.storage import Location
 
 RANDOM_TRIALS = 6  # before Optuna models the results
@@ -73,17 +73,15 @@ def _placement(settings: Settings) -> tuple[Settings, dict[str, float], int]:
     train = settings.train
     if (train.workers or 1) > 1:  # Ray Train reserves the workers' resources itself
         return settings, {"memory": 1 << 20}, 1
+    alone = cluster_resources(with_values(settings, {"train.workers": 1}))
+    cpus = train.cpus_per_worker or min(CPUS_PER_TRIAL, alone.cpus_per_worker)
+    resources = {"CPU": float(cpus)} | ({"GPU": 1.0} if alone.device == "cuda" else {})
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    with_gpus = [node for node in nodes if node.get("GPU") and train.device != "cpu"]
-    nodes = with_gpus or nodes
-    fair_share = max(int(n.get("CPU", 0) // (n["GPU"] if with_gpus else 1)) for n in nodes)
-    cpus = train.cpus_per_worker or max(1, min(CPUS_PER_TRIAL, fair_share))
-    resources = {"CPU": float(cpus)} | ({"GPU": 1.0} if with_gpus else {})
     at_once = sum(int(min(node.get(k, 0) // v for k, v in resources.items())) for node in nodes)
-    if not at_once:
-        raise UserError(f"No node has the {cpus} CPUs for a trial. Lower train.cpus_per_worker.")
-    train = train.model_copy(update={"workers": 1, "cpus_per_worker": cpus})
-    return settings.model_copy(update={"train": train}), resources, at_once
+    if not at_once:  # an autoscaler has yet to add the nodes: as many as a job would have workers
+        at_once = cluster_resources(with_values(settings, {"train.cpus_per_worker": None})).workers
+    placed = with_values(settings, {"train.workers": 1, "train.cpus_per_worker": cpus})
+    return placed, resources, at_once
 
 
 def _halving(search: Search, settings: Settings) -> ASHAScheduler:

@@ -22,12 +22,21 @@ def test_every_model_has_a_valid_space_that_holds_its_config(tmp_path_factory, m
         preset = "movielens-ranking" if task == "ranking" else "movielens-ratings"
         settings = settings_for(folder, preset, tastes(), f"model.name={model}")
     dataset = prepare(settings).dataset
-    space = default_space(settings, dataset, fixed={"model.dropout"})
+    space = default_space(settings, dataset, overrides=["model.dropout=0.1"])
     assert len(space) >= 2 and "model.dropout" not in space
     assert starting_point(space, settings)
     for end, bound in ((0, "low"), (-1, "high")):
         corner = {k: v[end] if isinstance(v, list) else getattr(v, bound) for k, v in space.items()}
         check_against_data(with_values(settings, corner), dataset)
+
+
+@pytest.mark.parametrize("override", ["model.dim=4", "model={dim: 4}", "models.fm.model.dim=4"])
+def test_an_override_stays_fixed_however_it_is_spelt(tmp_path_factory, override):
+    folder = tmp_path_factory.getbasetemp() / "space-click"
+    settings = small_settings(folder, "model.name=fm")
+    dataset = prepare(settings).dataset
+    assert "model.dim" in default_space(settings, dataset, ["models.dcn.model.dim=4"])
+    assert "model.dim" not in default_space(settings, dataset, [override])
 
 
 @pytest.mark.parametrize(
@@ -38,6 +47,7 @@ def test_every_model_has_a_valid_space_that_holds_its_config(tmp_path_factory, m
         ("model.dropout: {low: 0, high: 0.5, log: true}", "above 0 on a log scale"),
         ("train.tables.embeding.lr: [0.1]", "Did you mean embedding"),
         ("data.min_count: [1, 2]", "cannot search data.min_count"),
+        ("train.loss: [logistic, squared]", "scored by different metrics"),
         ("model.dim: 8", "needs a list"),
     ],
 )

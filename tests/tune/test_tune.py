@@ -3,13 +3,17 @@ from pathlib import Path
 
 import pytest
 
+from jobs import cluster
 from jobs.ray_session import ray_session
 from jobs.train import train
-from jobs.tune.job import tune
+from jobs.tune.job import _save, tune
+from jobs.tune.record import Search, Trial
+from jobs.tune.tuner import _placement
 from pipeline.config.load import load_settings
 from pipeline.config.settings import RaySettings
 from pipeline.errors import UserError
 from pipeline.runs import Run
+from pipeline.storage import Location
 from pipeline.tracking.journal import read_journal
 from tests.support import small_config
 
@@ -59,3 +63,28 @@ def test_the_config_comes_first_and_the_best_trains_as_it_stands(search):
     assert stored["trials"][0]["values"] == result["best"]["values"] == {RATE: 0.2}
     trained = train(load_settings(result["config"]))
     assert trained["valid"]["auc"] == pytest.approx(result["best"]["score"], abs=1e-4)
+
+
+def test_the_best_config_outlives_the_ray_job_that_held_its_model(tmp_path):
+    shipped = tmp_path / "runtime_resources" / "mine.py"
+    shipped.parent.mkdir()
+    shipped.write_text("from models.lr import LR as Net")
+    run = Run(Location.of(tmp_path / "runs" / "trial1"))
+    run.model_file.write_bytes(shipped.read_bytes())
+    settings = load_settings("criteo", [f"model.name={shipped}:Net", "train.epochs=7"])
+    trial = Trial(run="trial1", values={}, status="finished", scores=[0.7])
+    folder = Location.of(tmp_path / "tuning" / "search")
+    _save(Search(fingerprint="", space={}, trials=[trial]), settings, folder)
+    best = load_settings(str(folder / "best.yaml"))
+    assert (best.model.name, best.train.epochs) == (f"{run.model_file}:Net", 7)
+
+
+@pytest.mark.parametrize(
+    ("up", "at_once"),
+    [([], 4), ([{"CPU": 16}], 4), ([{"CPU": 32, "GPU": 4}] * 2, 8)],
+)
+def test_trials_ask_for_the_gpus_that_a_cluster_can_add(monkeypatch, up, at_once):
+    nodes = [{"Alive": True, "Resources": node} for node in ({"node:__internal_head__": 1}, *up)]
+    monkeypatch.setattr("ray.nodes", lambda: nodes)
+    monkeypatch.setenv(cluster.NODE_GROUPS, '[{"most": 2, "cpus": 32, "gpus": 4}]')
+    assert _placement(load_settings("criteo"))[1:] == ({"CPU": 4, "GPU": 1}, at_once)
