@@ -8,7 +8,7 @@ RUN apt-get update && apt-get install -y --no-install-recommends g++ wget \
 ENV PIP_NO_CACHE_DIR=1 \
     RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=disabled \
     MLFLOW_DISABLE_TELEMETRY=true MLFLOW_MODEL_CATALOG_URI="" DO_NOT_TRACK=true
-COPY pyproject.toml README.md crossfield.py /source/
+COPY pyproject.toml README.md LICENSE crossfield.py /source/
 COPY jobs /source/jobs
 COPY models /source/models
 COPY pipeline /source/pipeline

@@ -37,6 +37,7 @@ def up(folder: Path, ray_port: int, mlflow_port: int, cpus: int | None) -> None:
         "RAY_worker_niceness": "0",  # at Ray's 15, any other busy process starves the workers
         "RAY_AUTH_TOKEN": token.read_text(),
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this selects loopback
+        "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S": "0",  # or `down` kills it before it tidies up
         "MLFLOW_TRACKING_URI": f"http://{HOST}:{mlflow_port}",  # which every job inherits
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
     }

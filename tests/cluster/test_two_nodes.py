@@ -112,6 +112,7 @@ def cluster(tmp_path_factory):
         )
         processes = [head, *head.children(recursive=True)]
     wait_until(lambda: not alive(processes))
+    assert "Draining" not in (folder / "ray.log").read_text()  # which would leave Ray's files
 
 
 def refusal(job):
