@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -98,12 +99,18 @@ class Location:
 
     @contextlib.contextmanager
     def replacing(self) -> Iterator[pa.NativeFile]:
-        """A draft beside this file, which takes its place only if the block ends well."""
-        draft = self.parent / f".{self.name}.{uuid.uuid4().hex}.tmp"
+        """A draft beside this file, which takes its place only if the block ends well.
+
+        As in a plain write, a link is followed and the file's permissions stay.
+        """
+        target = Location(os.path.realpath(self.uri)) if self.is_local else self
+        draft = target.parent / f".{target.name}.{uuid.uuid4().hex}.tmp"
         try:
             with draft.open_write() as stream:
+                if os.path.isfile(target.uri):
+                    shutil.copymode(target.uri, draft.uri)
                 yield stream
-            file_system, path = self.resolve()
+            file_system, path = target.resolve()
             file_system.move(draft.resolve()[1], path)
         finally:
             draft.delete()

@@ -136,3 +136,12 @@ def test_the_command_takes_a_name_and_imports_no_training_library(shipped, tmp_p
     assert (done.returncode, done.stderr) == (0, "")
     assert json.loads(done.stdout)["rows"] == len(shipped.rows)
     np.testing.assert_allclose(pl.read_csv(tmp_path / "s.csv")["score"], shipped.scores, 0, 1e-5)
+
+
+def test_a_replaced_file_stays_private_and_linked(shipped, tmp_path):
+    private, link = tmp_path / "private.csv", tmp_path / "latest.csv"
+    private.touch(0o600)
+    link.symlink_to(private)
+    predict(shipped, shipped.file, link)
+    assert len(pl.read_csv(private)) == len(shipped.rows)
+    assert link.is_symlink() and private.stat().st_mode & 0o777 == 0o600
