@@ -15,6 +15,7 @@ WITHOUT_EFFECT = ("name", "workdir", "ray", "tracking")
 def fingerprint(settings: Settings, dataset: Dataset) -> str:
     """Of the settings, the data's digest, the user's own model file and Crossfield's version."""
     values = {k: v for k, v in all_settings(settings).items() if k not in WITHOUT_EFFECT}
+    values["model"]["name"] = settings.model.short_name  # each Ray job has the file somewhere else
     file = user_model_file(settings.model.name)
     source = file.read_bytes().hex() if file else None
     return short_digest([values, dataset.manifest.digest, source, version("crossfield")])

@@ -89,19 +89,25 @@ class _Packer:
 
     def relocate(self, values: dict[str, Any]) -> None:
         """Rewrites a command's parsed parameters, so that they mean the same on the cluster."""
+        compared = [name.strip() for name in values.get("models", "").split(",") if name.strip()]
         rewrites = {
             **dict.fromkeys(("workdir", "rows", "out"), absolute),
             "run": _run_reference,
             "space": self._file,
-            "models": lambda names: ",".join(self._model(n.strip()) for n in names.split(",")),
+            "models": lambda _: ",".join(map(self._model, compared)),
         }
         values |= {
             key: rewrite(values[key]) for key, rewrite in rewrites.items() if values.get(key)
         }
         overrides = list(values.get("overrides") or ())
         if "config" in values:
-            values["overrides"] = overrides + self._pinned(values["config"], overrides)
-            values["config"] = self._config(values["config"])
+            config = values["config"]
+            values["overrides"] = overrides + (
+                self._pinned_by_model(config, overrides, compared)
+                if compared
+                else self._pinned(config, overrides)
+            )
+            values["config"] = self._config(config)
         elif workdir := parse_overrides(overrides).get("workdir"):
             values["overrides"] = [*overrides, f"workdir={json.dumps(absolute(str(workdir)))}"]
 
@@ -114,6 +120,14 @@ class _Packer:
         if user_model_file(settings.model.name):
             pinned["model.name"] = self._model(settings.model.name)
         return [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in pinned.items()]
+
+    def _pinned_by_model(self, config: str, overrides: list[str], models: list[str]) -> list[str]:
+        """Compared models may each have paths of their own."""
+        by_model = {}
+        for model in models:
+            pinned = self._pinned(config, [*overrides, f"model.name={json.dumps(model)}"])
+            by_model[self._model(model)] = parse_overrides(pinned)
+        return [f"models={json.dumps(by_model, ensure_ascii=False)}"]
 
     def _config(self, config: str) -> str:
         if config in preset_names():

@@ -128,10 +128,10 @@ def _named(settings: Settings, dataset: Dataset) -> Settings:
         if not run.folder.exists():
             break
         # `resume` may have changed its settings since it was named.
-        if (run.folder / "run.json").exists() and fingerprint(
-            run.record().settings, dataset
-        ) == digest:
-            break
+        if (run.folder / "run.json").exists():
+            own = run.record().settings.model_copy(update={"model": run.model_choice()})
+            if fingerprint(own, dataset) == digest:
+                break
         named = settings.model_copy(update={"name": f"{stem}-{number}"})
     return named
 

@@ -87,6 +87,25 @@ def test_a_packed_job_has_the_same_settings_and_no_data(folders, monkeypatch):
     assert not list(shipped.rglob("log.tsv"))
 
 
+def test_compared_models_keep_their_own_paths(folders, monkeypatch):
+    user, shipped = folders
+    (user / "net.py").write_text("# mine")
+    (user / "job.yaml").write_text(
+        "preset: criteo\ndata: {path: log.tsv}\nmodels:\n  deepfm: {train: {init_from: old/run}}\n"
+        "  'net.py:Net': {data: {path: é.tsv}}\n"
+    )
+    packed = pack(["compare", "job.yaml", "--models", "deepfm,fm,net.py:Net"], shipped)
+    _, models, _, config, *overrides = packed
+    monkeypatch.chdir(shipped)
+    names = models.removeprefix("--models=").split(",")
+    there = [load_settings(config, [*overrides, f"model.name={name}"]) for name in names]
+    assert [(each.data.path, each.train.init_from, each.workdir) for each in there] == [
+        (f"{user}/log.tsv", f"{user}/old/run", f"{user}/workdir"),
+        (f"{user}/log.tsv", None, f"{user}/workdir"),
+        (f"{user}/é.tsv", None, f"{user}/workdir"),
+    ]
+
+
 def test_a_packed_config_keeps_its_text_and_may_come_from_a_uri(folders):
     user, shipped = folders
     (user / "job.yaml").write_text(

@@ -49,6 +49,19 @@ def test_a_run_is_not_reused_after_its_settings_or_data_change(tmp_path):
     assert compare_small(tmp_path, "train.epochs=1")[1] == [0]
 
 
+def test_a_users_model_is_known_by_its_source_wherever_a_ray_job_puts_it(tmp_path):
+    def trained(folder, source):
+        (file := tmp_path / folder / "mine.py").parent.mkdir()
+        file.write_text(source)
+        _, steps = compare_small(tmp_path, models=[f"{file}:Net"])
+        file.unlink()
+        return steps
+
+    assert trained("first", "from models.lr import LR as Net") == [0]
+    assert trained("second", "from models.lr import LR as Net") == []
+    assert trained("third", "from models.lr import LR as Net  # changed") == [0]
+
+
 def test_an_interrupted_run_is_resumed(tmp_path):
     def interrupt(event):
         if isinstance(event, Evaluated):
