@@ -41,7 +41,7 @@ def map_on_threads(function: Callable[[Item], Result], items: Iterable[Item]) ->
     pool = ThreadPoolExecutor(threads, "task", setattr, (this_thread, "abandoned", abandoned))
     try:
         started = (pool.submit(function, item) for item in items)
-        for future in _ahead(started, TASKS_A_CPU * threads):
+        for future in _ahead(started, lambda: threads):
             while not wait([future], timeout=0.2).done:
                 pass  # once Polars is imported, Ctrl-C ends no wait that lacks a timeout
             yield future.result()
@@ -57,8 +57,7 @@ def _map_on_ray(function: Callable[[Item], Result], items: Iterable[Item]) -> It
     task = ray.remote(num_cpus=1)(_run_pickled)
     shared = ray.put(cloudpickle.dumps((function, uuid.uuid4())))
     started = (task.remote(shared, cloudpickle.dumps(item)) for item in items)
-    cpus = max(1, int(ray.cluster_resources().get("CPU", 0)))  # none while a cluster scales up
-    for reference in _ahead(started, TASKS_A_CPU * cpus):
+    for reference in _ahead(started, lambda: int(ray.cluster_resources().get("CPU", 1))):
         try:
             result = ray.get(reference)
         except (ray.exceptions.OutOfMemoryError, ray.exceptions.WorkerCrashedError) as error:
@@ -86,9 +85,12 @@ def _unpickled(function: bytes) -> Any:
     return pickle.loads(function)[0]
 
 
-def _ahead(started: Iterator[Item], window: int) -> Iterator[Item]:
-    """The same items, each drawn up to `window` places early."""
-    waiting = deque(islice(started, window))
-    while waiting:
+def _ahead(started: Iterator[Item], cpus: Callable[[], int]) -> Iterator[Item]:
+    """The same items, drawn early enough for the CPUs there are, which an autoscaler changes."""
+    waiting: deque[Item] = deque()
+    while True:
+        room = TASKS_A_CPU * max(cpus(), 1) - len(waiting)
+        waiting.extend(islice(started, max(room, 0)))
+        if not waiting:
+            return
         yield waiting.popleft()
-        waiting.extend(islice(started, 1))

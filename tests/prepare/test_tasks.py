@@ -1,4 +1,4 @@
-"""The map that runs a small job's tasks on threads."""
+"""The map that hands out a job's tasks."""
 
 import signal
 import threading
@@ -7,7 +7,7 @@ import time
 import polars  # noqa: F401  (its signal handler restarts waits)
 import pytest
 
-from jobs.tasks import map_on_threads
+from jobs.tasks import TASKS_A_CPU, _ahead, map_on_threads
 from pipeline.tasks import stop_if_abandoned
 
 
@@ -25,3 +25,14 @@ def test_ctrl_c_does_not_wait_for_a_long_task():
     with pytest.raises(KeyboardInterrupt):
         list(map_on_threads(long_task, [1]))
     assert not finished
+
+
+def test_the_tasks_under_way_follow_a_cluster_that_grows_and_shrinks():
+    drawn, cpus = [], 0
+    results = _ahead((drawn.append(item) or item for item in range(100)), lambda: cpus)
+    assert (next(results), len(drawn)) == (0, TASKS_A_CPU)
+    cpus = 16
+    assert (next(results), len(drawn)) == (1, 1 + 16 * TASKS_A_CPU)
+    cpus = 1
+    assert (next(results), len(drawn)) == (2, 1 + 16 * TASKS_A_CPU)
+    assert list(results) == list(range(3, 100))
