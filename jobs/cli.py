@@ -54,6 +54,8 @@ def build_app(arguments: list[str]) -> typer.Typer:
 
 def main() -> None:
     gc.set_threshold(10_000)  # at Python's 700, collecting takes a sixth of torch's import
+    if "--json" in sys.argv:  # Ray reports a lost worker there, and a user's model may print too
+        sys.stdout = sys.stderr
     try:
         build_app(sys.argv[1:])()
     except (UserError, OSError) as error:

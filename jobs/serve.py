@@ -1,6 +1,7 @@
 """Runs the scoring service on a private Ray Serve."""
 
 import contextlib
+import io
 import logging
 import os
 import socket
@@ -33,6 +34,7 @@ def serve(
     os.environ.setdefault("RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S", "60")
     with (
         contextlib.suppress(KeyboardInterrupt, SystemExit),
+        contextlib.ExitStack() as until_ray_ends,
         ray_session(RaySettings(address="local"), replicas),
     ):
         from ray import serve as ray_serve
@@ -56,6 +58,8 @@ def serve(
             while True:  # Polars' Ctrl-C handler would resume a wait on a lock
                 time.sleep(1)
         finally:
+            # Serve's controller ends by killing itself, which Ray prints as a failure.
+            until_ray_ends.enter_context(contextlib.redirect_stdout(io.StringIO()))
             ray_serve.shutdown()
 
 

@@ -1,6 +1,7 @@
 """Arguments and output that the commands share."""
 
 import json
+import sys
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -17,4 +18,5 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JS
 
 def report(result: Mapping[str, Any], summary: str, as_json: bool) -> None:
     """A command's only output on standard output."""
-    print(json.dumps(result, allow_nan=False) if as_json else summary)
+    output = sys.__stdout__ if sys.stdout is sys.stderr else sys.stdout  # see `cli.main`
+    print(json.dumps(result, allow_nan=False) if as_json else summary, file=output, flush=True)

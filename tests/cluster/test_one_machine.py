@@ -59,6 +59,15 @@ def test_one_and_two_workers_train_the_same_tracked_model(folder):
     assert len(scores) == 3000 and all(0 < float(score) < 1 for score in scores)
 
 
+def test_what_other_code_prints_stays_out_of_the_json(folder):
+    (folder / "noisy.py").write_text("from models.lr import LR as Net\nprint('loaded')")
+    settings = "data.path=log.tsv", "model.name=noisy.py:Net", "tracking.enabled=false"
+    command = CROSSFIELD, "train", "criteo", *settings, "train.max_steps=1", "--json"
+    with started(*command, cwd=folder) as process:
+        result, errors = result_of(process)
+    assert result["steps"] == 1 and "loaded" in errors
+
+
 @pytest.mark.parametrize("launcher", ["ray", "torchrun"])
 def test_sigterm_saves_and_leaves_no_process(folder, launcher):
     command = [*TRAIN, *ENDLESS, "train.workers=2", "train.batch_size=64", f"name={launcher}"]

@@ -127,9 +127,9 @@ def test_the_server_from_start_to_stop(shipped, rows, tmp_path, stop):
         finally:
             server.send_signal(stop)
             try:
-                _, errors = server.communicate(timeout=120)
+                printed, errors = server.communicate(timeout=120)
             finally:
                 server.terminate()
-    assert (server.returncode, errors) == (0, "Starting the server...\n")
+    assert (server.returncode, printed, errors) == (0, "", "Starting the server...\n")
     alive = psutil.wait_procs(children, timeout=10)[1]
     assert not [child for child in alive if child.status() != psutil.STATUS_ZOMBIE]
