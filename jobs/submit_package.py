@@ -14,9 +14,8 @@ import yaml
 from jobs.cli import build_app
 from jobs.environment import PACKAGES, ROOT
 from pipeline.config.base import absolute
-from pipeline.config.load import flatten, load_settings, merge, parse_overrides, preset_names
+from pipeline.config.load import flatten, load_settings, parse_overrides, preset_names, read_config
 from pipeline.config.model import user_model_file
-from pipeline.config.yaml_text import parse_yaml
 from pipeline.errors import UserError
 from pipeline.storage import Location
 from pipeline.tracking.secrets import redact
@@ -132,7 +131,7 @@ class _Packer:
     def _config(self, config: str) -> str:
         if config in preset_names():
             return config
-        values = merge(parse_yaml(Location.of(config).read_bytes().decode("utf-8-sig")))
+        values = read_config(Location.of(config))
         _refuse_credentials([str(value) for value in flatten(values).values()], config)
         if by_model := values.get("models"):
             values["models"] = {self._model(name): own for name, own in by_model.items()}

@@ -31,7 +31,11 @@ def load_settings(config: str | Mapping[str, Any], overrides: Sequence[str] = ()
 
 def load_values(config: str | Mapping[str, Any], overrides: Sequence[str] = ()) -> Values:
     """The merged layers, unchecked. In each layer, `models.<name>` holds that model's settings."""
-    layers = [_read(PRESETS / "_models.yaml"), *_with_presets(config), parse_overrides(overrides)]
+    layers = [
+        read_config(PRESETS / "_models.yaml"),
+        *_with_presets(config),
+        parse_overrides(overrides),
+    ]
     model = merge(*layers).get("model")
     name = model.get("name", ModelChoice().name) if isinstance(model, dict) else ModelChoice().name
     values: Values = {}
@@ -108,15 +112,15 @@ def _with_presets(config: str | Mapping[str, Any]) -> list[Values]:
     if isinstance(config, Mapping):
         values = merge(config)
     elif config in preset_names():
-        values = _read(PRESETS / f"{config}.yaml")
+        values = read_config(PRESETS / f"{config}.yaml")
     elif "://" in config:
         from pipeline.storage import Location  # loads pyarrow
 
-        values = _read(Location.of(config))
+        values = read_config(Location.of(config))
     elif Path(config).is_file():
         if Path(config).stat().st_size > LARGEST_CONFIG:
             raise UserError(f"{config} is too large for a config. {IF_DATA}")
-        values = _read(Path(config))
+        values = read_config(Path(config))
     else:
         raise UserError(
             f"{config} is neither a file nor a preset. {suggestion(config, preset_names())}"
@@ -129,7 +133,7 @@ def _with_presets(config: str | Mapping[str, Any]) -> list[Values]:
     return [*_with_presets(preset), values]
 
 
-def _read(path: "Path | Location") -> Values:
+def read_config(path: "Path | Location") -> Values:
     try:
         values = parse_yaml(path.read_bytes().decode("utf-8-sig"))
     except (yaml.YAMLError, UnicodeDecodeError) as error:

@@ -11,6 +11,7 @@ import pyarrow as pa
 from pipeline.config.schema import Column, Schema
 from pipeline.data.raw.canonical import canonical_frame
 from pipeline.data.raw.layout import Wanted
+from pipeline.data.raw.values import from_arrow
 from pipeline.errors import UserError
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ def read_table(table: Any, schema: Schema) -> pl.DataFrame:
     columns = {}
     for name, place in find_columns(header, schema).items():
         if is_arrow:
-            columns[name] = _from_arrow(name, table.column(place), schema.columns[name])
+            columns[name] = from_arrow(table.column(place))
         elif isinstance(table, pl.DataFrame):
             columns[name] = table.to_series(place)
         else:
@@ -78,17 +79,10 @@ def series_of(name: str, cells: list[Any], column: Column) -> pl.Series:
         raise UserError(f"{name} {error}.") from error
 
 
-def _from_arrow(name: str, cells: pa.Array | pa.ChunkedArray, column: Column) -> pl.Series:
-    try:
-        return pl.Series(cells)
-    except pl.exceptions.ComputeError:  # a time zone such as +05:30
-        return series_of(name, cells.to_pylist(), column)
-
-
 def _from_pandas(name: str, cells: "pd.Series", column: Column) -> pl.Series:
     if cells.dtype != object:
         with contextlib.suppress(pa.ArrowException):  # sparse, or categories of mixed types
-            return _from_arrow(name, pa.array(cells), column)
+            return from_arrow(pa.array(cells))
     return series_of(name, cells.astype(object).where(cells.notna(), None).tolist(), column)
 
 

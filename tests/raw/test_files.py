@@ -1,5 +1,6 @@
 import os
 
+import polars as pl
 import pytest
 
 from pipeline.data.raw.files import find_files
@@ -50,3 +51,9 @@ def test_a_partition_folder_gives_its_column(tmp_path):
     write(tmp_path, "click,ad\n0,b\n", "country=__HIVE_DEFAULT_PARTITION__/part-0")
     schema = schema_of({"click": "label", "country": "categorical", "ad": "categorical"})
     assert read(tmp_path, schema).rows() == [(1, "São", "a"), (0, None, "b")]
+
+
+def test_rows_to_score_are_counted_where_folders_give_every_feature(tmp_path):
+    pl.DataFrame({"click": [1, 0]}).write_parquet(write(tmp_path, "", "country=fr/part-0"))
+    schema = schema_of({"click": "label", "country": "categorical"})
+    assert read(tmp_path, schema, need_label=False).rows() == [("fr",), ("fr",)]

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 import polars as pl
-import pyarrow as pa
 
 from pipeline.config.schema import Schema
 from pipeline.data.raw.blocks import Block, find_long_line, line_number, read_blocks
@@ -17,7 +16,7 @@ from pipeline.data.raw.libfm import parse_libfm
 from pipeline.data.raw.limits import LONG_LINE
 from pipeline.data.raw.numbers import EITHER
 from pipeline.data.raw.pieces import Piece
-from pipeline.data.raw.values import is_tidy
+from pipeline.data.raw.values import from_arrow, is_tidy
 from pipeline.errors import UserError
 
 _PARQUET_CELLS = 5 << 20  # in one frame
@@ -66,27 +65,17 @@ def _parquet_rows(piece: Piece, schema: Schema) -> Iterator[tuple[Rows, Iterator
         before = sum(parquet.metadata.row_group(i).num_rows for i in range(piece.start))
         groups, size = range(piece.start, piece.stop or 0), _PARQUET_CELLS // max(len(names), 10)
         for batch in parquet.iter_batches(size, groups, [*names], use_threads=False):
-            frame = pl.DataFrame(_for_polars(batch))
-            rows, faults = _convert(piece, frame.rename(names), converter)
+            columns = {place: from_arrow(batch[name]) for name, place in names.items()}
+            frame = pl.DataFrame(
+                columns or None, height=len(batch)
+            )  # folders may give every column
+            rows, faults = _convert(piece, frame, converter)
             rejected = (
                 Rejected(f"{piece.file}, row {before + row + 1}", cause, str(frame.row(row)))
                 for row, cause in sorted(faults.items())
             )
             yield rows, rejected
             before += len(frame)
-
-
-def _for_polars(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """Polars takes neither 256-bit decimals nor zones such as `+05:30`."""
-    for i, field in enumerate(batch.schema):
-        if pa.types.is_decimal256(field.type):
-            kind = pa.string()
-        elif re.fullmatch(r"[-+]\d\d:(?!00)\d\d", getattr(field.type, "tz", None) or ""):
-            kind = pa.timestamp(field.type.unit, "UTC")
-        else:
-            continue
-        batch = batch.set_column(i, field.name, batch[i].cast(kind))
-    return batch
 
 
 def _text_rows(

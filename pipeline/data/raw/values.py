@@ -1,8 +1,10 @@
 """Categorical values as canonical text, so that `260`, `260.0` and a typed 260 are one value."""
 
+import re
 from typing import NamedTuple
 
 import polars as pl
+import pyarrow as pa
 
 _WHOLE = r"^(-?(?:0|[1-9][0-9]*))\.0+$"
 _POWER = r"^-?[1-9](\.\d+)?[eE]\+(0?\d|1[0-4])$"  # R writes 100000 as 1e+05
@@ -26,6 +28,15 @@ def is_tidy(text: bytes, separator: bytes) -> bool:
     signs, step = [sign for sign in _SIGNS_OF_UNTIDY if sign != separator], 1 << 18
     found = (text.find(sign, i, i + step) >= 0 for i in range(0, len(text), step) for sign in signs)
     return text.isascii() and not any(found)
+
+
+def from_arrow(cells: pa.Array | pa.ChunkedArray) -> pl.Series:
+    """Polars takes neither 256-bit decimals nor zones such as `+05:30`."""
+    if pa.types.is_decimal256(cells.type):
+        cells = cells.cast(pa.string())
+    elif re.fullmatch(r"[-+]\d\d:(?!00)\d\d", getattr(cells.type, "tz", None) or ""):
+        cells = cells.cast(pa.timestamp(cells.type.unit, "UTC"))
+    return pl.Series(cells)
 
 
 def as_text(cells: pl.Series) -> pl.Series:
