@@ -1,5 +1,7 @@
 """Small synthetic data, and quick ways to train on it."""
 
+import contextlib
+import itertools
 import multiprocessing.connection
 import os
 import pickle
@@ -41,6 +43,8 @@ COLUMNS = {
 # Ranks fork from a server that has paid for the imports once.
 _PROCESSES = multiprocessing.get_context("forkserver")
 _PROCESSES.set_forkserver_preload(["tests.support", "pipeline.training.run", "jobs.launcher"])
+# Each of pytest's workers has a thousand of its own.
+_PORTS = itertools.count(20_000 + 1000 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]))
 
 
 def write_small(path, rows=1250, seed=0, ids=12):
@@ -135,10 +139,15 @@ def resume_on_ranks(run_folder, count, *overrides):
 
 def as_torchrun(count, settings, function, *arguments):
     """The first rank calls `function`; the others follow it."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    return _in_processes(_torchrun_rank, count, port, settings, function, arguments)[0]
+    return _in_processes(_torchrun_rank, count, free_port(), settings, function, arguments)[0]
+
+
+def free_port():
+    """Below the kernel's own range, so that no connection takes it before its server starts."""
+    for port in _PORTS:
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
 
 
 def _in_group(rank, count, store, function, arguments):

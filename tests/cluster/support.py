@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import socket
 import subprocess
 import sys
 import time
@@ -13,11 +12,6 @@ import psutil
 CROSSFIELD = str(Path(sys.executable).with_name("crossfield"))
 PATIENCE = 600  # seconds; a busy machine is slow, not broken
 TINY_MODEL = ["model.hidden=[8]", "model.dim=4", "train.precision=fp32"]
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def wait_until(condition, *processes):

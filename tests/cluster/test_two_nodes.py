@@ -22,12 +22,12 @@ from tests.cluster.support import (
     CROSSFIELD,
     PATIENCE,
     alive,
-    free_port,
     result_of,
     started,
     train_workers,
     wait_until,
 )
+from tests.support import free_port
 
 # Saved as models.py, which would hide Crossfield's `models` if it ever landed on the path.
 USER_MODELS = """
