@@ -144,7 +144,8 @@ def as_torchrun(count, settings, function, *arguments):
 
 def free_port():
     """Below the kernel's own range, so that no connection takes it before its server starts."""
-    for port in _PORTS:
+    while True:
+        port = next(_PORTS)
         with socket.socket() as probe, contextlib.suppress(OSError):
             probe.bind(("127.0.0.1", port))
             return port
