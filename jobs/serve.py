@@ -6,7 +6,7 @@ import logging
 import os
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from jobs.ray_session import ray_session
 from pipeline.config.settings import RaySettings
@@ -28,11 +28,11 @@ def serve(
     on_ready: Callable[[str], None],
 ) -> None:
     """Returns after Ctrl-C, or SIGTERM, which `ray_session` raises as SystemExit."""
-    port = _free_port(host, port)
     Scorer(source)  # a damaged model gives its own message here, not a failed deployment
     # On a busy machine, Serve's own 5 seconds would kill a proxy that is still importing.
     os.environ.setdefault("RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S", "60")
     with (
+        _reserved_port(host, port) as port,
         contextlib.suppress(KeyboardInterrupt, SystemExit),
         contextlib.ExitStack() as until_ray_ends,
         ray_session(RaySettings(address="local"), replicas),
@@ -63,11 +63,16 @@ def serve(
             ray_serve.shutdown()
 
 
-def _free_port(host: str, port: int) -> int:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        with socket.create_server((host, port), family=family) as probe:
-            return int(probe.getsockname()[1])
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown host"
-        raise UserError(f"Cannot listen on {host}:{port}: {cause}. See --host, --port.") from error
+@contextlib.contextmanager
+def _reserved_port(host: str, port: int) -> Iterator[int]:
+    """Bound without listening: Serve can take it, but the kernel gives it to no other socket."""
+    with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            holder.bind((host, port))
+        except OSError as error:
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown host"
+            raise UserError(
+                f"Cannot listen on {host}:{port}: {cause}. See --host, --port."
+            ) from error
+        yield holder.getsockname()[1]
