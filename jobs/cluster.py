@@ -50,6 +50,11 @@ def require_shared_tracking(settings: Settings) -> None:
         )
 
 
+def in_job_folder(path: str) -> bool:
+    """Whether it lies in a Ray job's own folder, which Ray deletes."""
+    return "/runtime_resources/" in path
+
+
 def unshared_workdir(workdir: str, nodes: str) -> UserError:
     return UserError(f"{nodes} cannot see the workdir {workdir}. Set workdir to {SHARED_STORAGE}.")
 
@@ -70,7 +75,7 @@ def check_storage(settings: Settings, inputs: Sequence[Location] = ()) -> None:
     if not cluster_address(settings.ray):
         return
     workdir = Location.of(settings.workdir)
-    if "/runtime_resources/" in workdir.uri:
+    if in_job_folder(workdir.uri):
         raise UserError(
             "workdir is inside the Ray job's own folder, which Ray deletes. "
             f"Set it to {SHARED_STORAGE}."

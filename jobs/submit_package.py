@@ -12,6 +12,7 @@ import typer
 import yaml
 
 from jobs.cli import build_app
+from jobs.commands.common import model_names
 from jobs.environment import PACKAGES, ROOT
 from pipeline.config.base import absolute
 from pipeline.config.load import flatten, load_settings, parse_overrides, preset_names, read_config
@@ -88,7 +89,7 @@ class _Packer:
 
     def relocate(self, values: dict[str, Any]) -> None:
         """Rewrites a command's parsed parameters, so that they mean the same on the cluster."""
-        compared = [name.strip() for name in values.get("models", "").split(",") if name.strip()]
+        compared = model_names(values.get("models", ""))
         rewrites = {
             **dict.fromkeys(("workdir", "rows", "out"), absolute),
             "run": _run_reference,

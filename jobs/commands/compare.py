@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from jobs.commands.common import AsJson, Config, Overrides, report
+from jobs.commands.common import AsJson, Config, Overrides, model_names, report
 
 
 def command(
@@ -17,7 +17,6 @@ def command(
     from jobs.compare.report import leaderboard_text
     from pipeline.tracking.progress import progress_display
 
-    names = [name.strip() for name in models.split(",") if name.strip()]
     with progress_display() as listener:
-        board = compare(config, overrides or [], names, seeds, listener)
+        board = compare(config, overrides or [], model_names(models), seeds, listener)
     report(board, leaderboard_text(board), as_json)

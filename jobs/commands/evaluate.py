@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from jobs.commands.common import AsJson, Workdir, report
-from jobs.commands.predict import FileForm, Input, Trained, printable
+from jobs.commands.common import AsJson, Workdir, printable, report
+from jobs.commands.predict import FileForm, Input, Trained
 
 
 def command(

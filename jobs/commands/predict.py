@@ -1,6 +1,5 @@
 """`crossfield predict`."""
 
-import re
 from typing import Annotated
 
 import typer
@@ -18,11 +17,6 @@ FileForm = Annotated[
     typer.Argument(metavar="data.key=value", help="Such as data.encoding=latin-1."),
 ]
 FIELDS_SHOWN = 3
-
-
-def printable(text: str) -> str:
-    """A value from the data, with line ends and a terminal's escapes spelt out."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
 
 
 def command(

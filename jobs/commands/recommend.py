@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 import typer
 
-from jobs.commands.common import AsJson, Workdir, report
-from jobs.commands.predict import Trained, printable
+from jobs.commands.common import AsJson, Workdir, printable, report
+from jobs.commands.predict import Trained
 
 
 def command(

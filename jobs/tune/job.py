@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from jobs.cluster import cluster_session
+from jobs.cluster import cluster_session, in_job_folder
 from jobs.fingerprint import all_settings, fingerprint, short_digest
 from jobs.prepare import prepare
 from jobs.ray_session import ray_session
@@ -128,7 +128,7 @@ def _save(search: Search, settings: Settings, folder: Location) -> None:
     write_versioned(search, folder / "search.json")
     for best in search.ranked()[:1]:
         changes = dict(best.values)
-        if "/runtime_resources/" in settings.model.name:  # a Ray job's folder, which Ray deletes
+        if in_job_folder(settings.model.name):
             kept = Run(folder.parent.parent / "runs" / best.run).model_file
             changes["model.name"] = f"{kept}:{settings.model.short_name}"
         values = _as_config(with_values(settings, changes))

@@ -66,9 +66,8 @@ def _parquet_rows(piece: Piece, schema: Schema) -> Iterator[tuple[Rows, Iterator
         groups, size = range(piece.start, piece.stop or 0), _PARQUET_CELLS // max(len(names), 10)
         for batch in parquet.iter_batches(size, groups, [*names], use_threads=False):
             columns = {place: from_arrow(batch[name]) for name, place in names.items()}
-            frame = pl.DataFrame(
-                columns or None, height=len(batch)
-            )  # folders may give every column
+            # There are no columns where folders' names give them all.
+            frame = pl.DataFrame(columns or None, height=len(batch))
             rows, faults = _convert(piece, frame, converter)
             rejected = (
                 Rejected(f"{piece.file}, row {before + row + 1}", cause, str(frame.row(row)))
