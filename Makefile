@@ -1,8 +1,12 @@
 # The CUDA packages where there is an NVIDIA GPU, else the CPU ones. Override with FLAVOUR=cpu|cuda.
 FLAVOUR ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo cuda || echo cpu)
 PYTHON ?= python3
+PYTHON_VERSION := $(file < .python-version)
+UV := $(or $(shell command -v uv),.uv/bin/uv)
+INSTALL = $(UV) pip install -q --python .venv --constraints requirements.lock --compile-bytecode
 BIN := .venv/bin
-INSTALLED := .venv/installed-$(FLAVOUR)
+CREATED := .venv/created-$(PYTHON_VERSION)-$(FLAVOUR)
+INSTALLED := .venv/installed
 CROSSFIELD := $(BIN)/crossfield
 WORKDIR ?= workdir
 SYNTHETIC := workdir/synthetic-criteo.tsv
@@ -12,20 +16,34 @@ CRITEO = criteo "data.path=$(DATA)" "workdir=$(WORKDIR)" $(ARGS)
 SAMPLE := $(filter $(SYNTHETIC),$(DATA))
 SAY_IF_SYNTHETIC = $(if $(SAMPLE),@echo "These rows are synthetic. For real ones: make $@ DATA=FILE" >&2)
 
-.PHONY: install train-criteo compare-criteo ui test lint bench
+.PHONY: install lock train-criteo compare-criteo ui test lint bench
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml
-	$(PYTHON) -m venv .venv
-ifeq ($(FLAVOUR),cpu)
-# PyPI's torch is a CUDA build of several GB. Take a CPU build that pip already knows of, if any.
-	$(BIN)/pip install -q torch==2.13.0+cpu 2>/dev/null || \
-		$(BIN)/pip install -q torch==2.13.0 --index-url https://download.pytorch.org/whl/cpu
-	$(BIN)/pip install -q --no-deps torchrec==1.8.0
-endif
-	$(BIN)/pip install -q --no-warn-conflicts -e ".[$(FLAVOUR),dev]"
+# uv finds or fetches the right Python, and installs the packages.
+.uv/bin/uv:
+	@$(PYTHON) -m venv .uv && .uv/bin/pip install -q uv || \
+		{ echo "Install uv (https://docs.astral.sh/uv/), and run this again." >&2; exit 2; }
+
+# Replaces a .venv of another Python or flavour.
+$(CREATED): | $(UV)
+	@$(UV) venv -q --clear --seed --python $(PYTHON_VERSION) .venv || \
+		{ echo "Install Python $(PYTHON_VERSION), as with: uv python install $(PYTHON_VERSION)" >&2; exit 2; }
 	touch $@
+
+$(INSTALLED): pyproject.toml requirements.lock $(CREATED) | $(UV)
+ifeq ($(FLAVOUR),cpu)
+	@UV_HTTP_RETRIES=0 $(INSTALL) torch --torch-backend cpu 2>/dev/null || \
+		echo "PyTorch's CPU build is out of reach, so torch comes from PyPI, with 3 GB of CUDA libraries."
+	$(INSTALL) --no-deps torchrec
+endif
+	$(INSTALL) -e ".[$(FLAVOUR),dev]"
+	touch $@
+
+# Keeps the locked versions that still fit. ARGS=--upgrade takes the latest.
+lock: | $(UV)
+	$(UV) pip compile -q pyproject.toml --all-extras --python-version $(PYTHON_VERSION) \
+		--no-header --no-annotate -o requirements.lock $(ARGS)
 
 $(SYNTHETIC): | $(INSTALLED)
 	$(CROSSFIELD) synth --out $@

@@ -16,10 +16,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from jobs.environment import prepare_environment
-from models.registry import MODELS
-from pipeline.config.load import load_settings
-from pipeline.config.model import model_class, model_settings
+from crossfield.jobs.environment import prepare_environment
+from crossfield.models.registry import MODELS
+from crossfield.pipeline.config.load import load_settings
+from crossfield.pipeline.config.model import model_class, model_settings
 
 PAGE = Path(__file__).parents[1] / "docs" / "models.md"
 SEEDS = (0, 1, 2)
@@ -50,7 +50,7 @@ class Runs:
         }
 
     def result(self, preset: str, model: str, *overrides: str, again: bool = False) -> Result:
-        from jobs.train import train
+        from crossfield.jobs.training.job import train
 
         common = [f"workdir={self.workdir}", "tracking.enabled=false", "train.workers=1"]
         given = [*self._data[preset], *common, f"model.name={model}", *overrides]

@@ -6,8 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from pipeline.data.synth import write_criteo
-from pipeline.storage import Location
+from crossfield.pipeline.data.synth import write_criteo
+from crossfield.pipeline.storage import Location
 
 CROSSFIELD = str(Path(sys.executable).with_name("crossfield"))
 DEEPFM = (

@@ -15,8 +15,8 @@ from pathlib import Path
 import psutil
 
 from benchmarks.common import CROSSFIELD
-from pipeline.data.synth import write_criteo
-from pipeline.storage import Location
+from crossfield.pipeline.data.synth import write_criteo
+from crossfield.pipeline.storage import Location
 
 # Every value may enter a vocabulary, so the cap is all that bounds them.
 SETTINGS = ["data.min_count=1", "data.max_size=100000"]

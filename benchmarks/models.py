@@ -13,11 +13,11 @@ from pathlib import Path
 from benchmarks.common import data_parser, raw_rows
 from benchmarks.peers.sizes import BATCH, MIN_COUNT, SIZES
 from benchmarks.processes import parse_with_peers, run_peer
-from jobs.environment import prepare_environment
-from jobs.train import train
-from models.registry import MODELS
-from pipeline.config.load import load_settings, load_values
-from pipeline.config.model import model_class
+from crossfield.jobs.environment import prepare_environment
+from crossfield.jobs.training.job import train
+from crossfield.models.registry import MODELS
+from crossfield.pipeline.config.load import load_settings, load_values
+from crossfield.pipeline.config.model import model_class
 
 CLICK_MODELS = [name for name in MODELS if model_class(name).task == "click"]
 PRETRAINING = {"fnn": "fm", "snn": "sampled"}  # not timed, so cut short

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from jobs.environment import NO_CALLS_HOME
+from crossfield.jobs.environment import NO_CALLS_HOME
 
 PEERS = ("deepctr", "rechub", "fuxictr")
 GB = 1 << 30

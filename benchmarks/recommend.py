@@ -11,12 +11,12 @@ import polars as pl
 
 from benchmarks.common import CROSSFIELD
 from benchmarks.predict import timed
-from jobs.train import train
-from pipeline.config.load import load_settings
-from pipeline.data.user_item.batches import pair_batch
-from pipeline.data.user_item.interactions import FIRST_ID
-from pipeline.serving.recommend import Recommender
-from pipeline.serving.scorer import Scorer
+from crossfield.jobs.training.job import train
+from crossfield.pipeline.config.load import load_settings
+from crossfield.pipeline.data.user_item.batches import pair_batch
+from crossfield.pipeline.data.user_item.interactions import FIRST_ID
+from crossfield.pipeline.serving.recommend import Recommender
+from crossfield.pipeline.serving.scorer import Scorer
 
 USERS, ITEMS, ROWS = 6040, 3706, 1_000_209  # as MovieLens 1M
 PAIRWISE_USERS = 200  # the time for all users is scaled up from these

@@ -12,14 +12,14 @@ import numpy as np
 import polars as pl
 
 from benchmarks.common import DEEPFM, crossfield
-from jobs.environment import prepare_environment
-from jobs.train import train
-from pipeline.config.load import load_settings
-from pipeline.config.train import TrainSettings
-from pipeline.data.synth import write_criteo
-from pipeline.embedding.decay import WholeTableL2
-from pipeline.events import Evaluated, StageEnded, Trained
-from pipeline.storage import Location
+from crossfield.jobs.environment import prepare_environment
+from crossfield.jobs.training.job import train
+from crossfield.pipeline.config.load import load_settings
+from crossfield.pipeline.config.train import TrainSettings
+from crossfield.pipeline.data.synth import write_criteo
+from crossfield.pipeline.embedding.decay import WholeTableL2
+from crossfield.pipeline.events import Evaluated, StageEnded, Trained
+from crossfield.pipeline.storage import Location
 
 STEPS = 100
 

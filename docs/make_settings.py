@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel
 
-from pipeline.config.settings import Settings
+from crossfield.pipeline.config.settings import Settings
 
 PAGE = Path(__file__).with_name("settings.md")
 INTRODUCTION = """\

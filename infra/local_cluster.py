@@ -15,7 +15,7 @@ from unittest.mock import patch
 
 import psutil
 
-from jobs.environment import prepare_environment
+from crossfield.jobs.environment import prepare_environment
 
 HOST = "127.0.0.1"
 START_SECONDS = 300

@@ -1,5 +1,1 @@
-"""Entry points: the command line and the launchers."""
-
-from jobs.environment import prefer_own_packages
-
-prefer_own_packages()
+"""Entry points: the command line, the Python API and the workflows behind them."""

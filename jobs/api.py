@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     import polars as pl
     import pyarrow as pa
 
-    from pipeline.serving.recommend import Recommender
-    from pipeline.serving.scorer import Scorer
+    from crossfield.pipeline.serving.recommend import Recommender
+    from crossfield.pipeline.serving.scorer import Scorer
 
 PathLike = str | os.PathLike[str]
 
@@ -20,18 +20,18 @@ PathLike = str | os.PathLike[str]
 class Predictor:
     """A trained model with its encoding, from `load`."""
 
-    def __init__(self, scorer: "Scorer") -> None:
+    def __init__(self, scorer: Scorer) -> None:
         self._scorer = scorer
 
-    def predict(self, table: "pd.DataFrame | pl.DataFrame | pa.Table") -> "np.ndarray":
+    def predict(self, table: pd.DataFrame | pl.DataFrame | pa.Table) -> np.ndarray:
         """One float32 score for each raw row, in order. Columns are found by name."""
-        from pipeline.serving.tables import read_table
+        from crossfield.pipeline.serving.tables import read_table
 
         return self._scorer.score(read_table(table, self._scorer.encoder.schema))
 
     def recommend(
         self, users: Iterable[object] | str | int | None = None, top: int = 10
-    ) -> "pl.DataFrame":
+    ) -> pl.DataFrame:
         """As `crossfield recommend`: the best unseen items of one user, of several, or of all."""
         import polars as pl
 
@@ -40,17 +40,17 @@ class Predictor:
         return pl.concat(self._recommender.recommend(users, top))
 
     @cached_property
-    def _recommender(self) -> "Recommender":
-        from pipeline.serving.recommend import Recommender
+    def _recommender(self) -> Recommender:
+        from crossfield.pipeline.serving.recommend import Recommender
 
         return Recommender(self._scorer)
 
 
 def train(config: PathLike | Mapping[str, Any], *overrides: str) -> dict[str, Any]:
     """As `crossfield train --json`. `config` is a preset's name, a YAML file or a mapping."""
-    from jobs import train as job
-    from pipeline.config.load import load_settings
-    from pipeline.tracking.progress import progress_display
+    from crossfield.jobs.training import job
+    from crossfield.pipeline.config.load import load_settings
+    from crossfield.pipeline.tracking.progress import progress_display
 
     source = config if isinstance(config, Mapping) else os.fspath(config)
     with progress_display() as listener:
@@ -59,8 +59,8 @@ def train(config: PathLike | Mapping[str, Any], *overrides: str) -> dict[str, An
 
 def load(run: PathLike, workdir: PathLike = "workdir") -> Predictor:
     """From an export's folder, a run's folder, or a run's name under `workdir`."""
-    from pipeline.serving.scorer import Scorer
-    from pipeline.serving.tables import blank_row
+    from crossfield.pipeline.serving.scorer import Scorer
+    from crossfield.pipeline.serving.tables import blank_row
 
     scorer = Scorer.open(os.fspath(run), os.fspath(workdir))
     scorer.score(blank_row(scorer.encoder.schema))
@@ -71,8 +71,8 @@ def export(
     run: PathLike, out: PathLike, *, int8: bool = False, workdir: PathLike = "workdir"
 ) -> dict[str, Any]:
     """As `crossfield export --json`."""
-    from jobs import export as job
-    from pipeline.runs import Run
-    from pipeline.storage import Location
+    from crossfield.jobs.scoring import export as job
+    from crossfield.pipeline.runs import Run
+    from crossfield.pipeline.storage import Location
 
     return job.export(Run.find(os.fspath(run), os.fspath(workdir)), Location.of(out), int8)

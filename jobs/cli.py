@@ -6,8 +6,8 @@ import sys
 
 import typer
 
-from jobs.environment import prepare_environment
-from pipeline.errors import UserError
+from crossfield.jobs.environment import prepare_environment
+from crossfield.pipeline.errors import UserError
 
 # Each is the function `command` in jobs/commands/<name>.py.
 COMMANDS = (
@@ -46,7 +46,7 @@ def build_app(arguments: list[str]) -> typer.Typer:
     app.callback()(_before_any_command)
     chosen = [name for name in arguments[:1] if name in COMMANDS]
     for name in chosen or COMMANDS:
-        command = pkgutil.resolve_name(f"jobs.commands.{name}:command")
+        command = pkgutil.resolve_name(f"crossfield.jobs.commands.{name}:command")
         context = {"ignore_unknown_options": name in TAKE_ANY_OPTION}
         app.command(name, short_help=command.__doc__, context_settings=context)(command)
     return app

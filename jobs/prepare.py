@@ -3,16 +3,16 @@
 import time
 from dataclasses import dataclass
 
-from jobs.cluster import check_storage
-from jobs.tasks import CPUS, MOST_THREADS, task_map
-from pipeline.config.settings import Settings
-from pipeline.data.manifest import Dataset, is_prepared
-from pipeline.data.prepare.build import build_dataset, reuse_dataset
-from pipeline.data.prepare.digest import digest_of
-from pipeline.data.prepare.inputs import Inputs
-from pipeline.data.prepare.size import check_disk, estimate_cells
-from pipeline.events import Listener, Notice, ignore
-from pipeline.storage import Location
+from crossfield.jobs.parallel import CPUS, MOST_THREADS, task_map
+from crossfield.jobs.ray.cluster import check_storage
+from crossfield.pipeline.config.settings import Settings
+from crossfield.pipeline.data.manifest import Dataset, is_prepared
+from crossfield.pipeline.data.prepare.build import build_dataset, reuse_dataset
+from crossfield.pipeline.data.prepare.digest import digest_of
+from crossfield.pipeline.data.prepare.inputs import Inputs
+from crossfield.pipeline.data.prepare.size import check_disk, estimate_cells
+from crossfield.pipeline.events import Listener, Notice, ignore
+from crossfield.pipeline.storage import Location
 
 # From here on, the seconds that a private Ray takes to start matter little. It pays sooner on a
 # machine with more CPUs than threads can use.

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal
 import torch
 from torch import Tensor, nn
 
-from models.features import Bag, Features, Field
+from crossfield.models.features import Bag, Features, Field
 
 Task = Literal["click", "rating", "reconstruction", "ranking", "surrogate"]
 
@@ -71,11 +71,11 @@ class Model(nn.Module):
         """Ids of the fields that this model adds to the data's, such as crosses or samples."""
         return {}
 
-    def pretraining(self) -> dict[str, "Model"]:
+    def pretraining(self) -> dict[str, Model]:
         """New models to train first, in order, by stage name. Tables carry over by name."""
         return {}
 
-    def start_from(self, stages: Mapping[str, "Model"]) -> None:
+    def start_from(self, stages: Mapping[str, Model]) -> None:
         """Take dense weights from the trained stages."""
 
     def regularised(self) -> Iterator[nn.Parameter]:

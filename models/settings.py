@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import ClassVar
 
-from models.base import Table
-from models.features import Field
+from crossfield.models.base import Table
+from crossfield.models.features import Field
 
 
 @dataclass(frozen=True)

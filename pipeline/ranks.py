@@ -1,13 +1,9 @@
 """Sharing small Python values between the workers of a process group."""
 
-from typing import TypeVar
-
 import torch.distributed as dist
 
-Value = TypeVar("Value")
 
-
-def from_all_ranks(value: Value, distributed: bool = True) -> list[Value]:
+def from_all_ranks[Value](value: Value, distributed: bool = True) -> list[Value]:
     """Every rank calls this, and gets every rank's value. Not `distributed`, it needs no group."""
     values = [value] * (dist.get_world_size() if distributed else 1)
     if len(values) > 1:

@@ -4,21 +4,29 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import BaseModel
-
-from pipeline.config.model import user_model_file
-from pipeline.config.settings import ModelChoice, Settings
-from pipeline.errors import UserError, suggestion
-from pipeline.storage import Location
-from pipeline.versioned import read_versioned
+from crossfield.pipeline.config.base import FORMAT_VERSION
+from crossfield.pipeline.config.model import user_model_file
+from crossfield.pipeline.config.settings import ModelChoice, Settings
+from crossfield.pipeline.errors import UserError, suggestion
+from crossfield.pipeline.storage import Location
+from crossfield.pipeline.versioned import Versioned, read_versioned
 
 MAIN_STAGE = "main"
 
 
-class RunRecord(BaseModel):
+class ModelRecord(Versioned):
+    """Describes a model. Resuming and exporting copy a user's model file as it is."""
+
+    model_file_version: int = FORMAT_VERSION
+
+    @classmethod
+    def from_version_1(cls, values: dict[str, Any]) -> dict[str, Any]:
+        return values | {"model_file_version": 1}
+
+
+class RunRecord(ModelRecord):
     """`run.json`, written when the run starts."""
 
-    format_version: int = 1
     settings: Settings
     dataset: str
     digest: str
@@ -29,7 +37,7 @@ class Run:
     folder: Location
 
     @classmethod
-    def find(cls, reference: str, workdir: str = "workdir") -> "Run":
+    def find(cls, reference: str, workdir: str = "workdir") -> Run:
         """From a run's folder, or its name under `workdir`."""
         runs = Location.of(workdir) / "runs"
         for folder in (Location.of(reference), runs / reference):
@@ -57,10 +65,12 @@ class Run:
 
     def model_choice(self) -> ModelChoice:
         """The run's model; a user's own is loaded from the run's copy."""
-        choice = self.record().settings.model
+        record = self.record()
+        choice = record.settings.model
         if user_model_file(choice.name) is None:
             return choice
-        return choice.model_copy(update={"name": f"{self.model_file}:{choice.short_name}"})
+        name = f"{self.model_file}:{choice.short_name}"
+        return ModelChoice.stored(name, choice.options, record.model_file_version)
 
     def result(self) -> dict[str, Any] | None:
         """What `train --json` printed; None until the run has finished."""

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import pyarrow as pa
 from pyarrow import fs as arrow_fs
 
-from pipeline.errors import UserError
+from crossfield.pipeline.errors import UserError
 
 
 @cache
@@ -30,14 +30,14 @@ class Location:
     uri: str
 
     @classmethod
-    def of(cls, path: "str | os.PathLike[str] | Location") -> "Location":
+    def of(cls, path: str | os.PathLike[str] | Location) -> Location:
         text = str(path).removeprefix("file://")
         return cls(text.rstrip("/") if "://" in text else os.path.abspath(os.path.expanduser(text)))
 
     def __str__(self) -> str:
         return self.uri
 
-    def __truediv__(self, name: str) -> "Location":
+    def __truediv__(self, name: str) -> Location:
         return Location(f"{self.uri.rstrip('/')}/{name}")
 
     @property
@@ -49,7 +49,7 @@ class Location:
         return self.uri.rpartition("/")[2]
 
     @property
-    def parent(self) -> "Location":
+    def parent(self) -> Location:
         return Location(self.uri.rpartition("/")[0] or "/")
 
     def resolve(self) -> tuple[arrow_fs.FileSystem, str]:
@@ -68,7 +68,7 @@ class Location:
     def exists(self) -> bool:
         return bool(self.info().type != arrow_fs.FileType.NotFound)
 
-    def entries(self, recursive: bool = False) -> list[tuple["Location", arrow_fs.FileInfo]]:
+    def entries(self, recursive: bool = False) -> list[tuple[Location, arrow_fs.FileInfo]]:
         """What this folder holds, by name; nothing if it is missing."""
         file_system, path = self.resolve()
         found = file_system.get_file_info(
@@ -130,7 +130,7 @@ class Location:
         with self.replacing() if self.is_local else self.open_write() as stream:
             stream.write(content)
 
-    def copy_to(self, target: "Location") -> None:
+    def copy_to(self, target: Location) -> None:
         """Copy this folder's files into another."""
         for source, info in self.entries(recursive=True):
             if info.is_file:

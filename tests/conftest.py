@@ -3,7 +3,7 @@ import signal
 
 from hypothesis import settings
 
-from jobs.environment import prepare_environment
+from crossfield.jobs.environment import prepare_environment
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # test processes run side by side
 prepare_environment()

@@ -14,19 +14,19 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
-from jobs import torchrun
-from jobs.train import resume, train
-from jobs.worker import quiet_libraries
-from pipeline.checkpoints.store import best_checkpoint
-from pipeline.config.load import load_settings
-from pipeline.config.model import build_model
-from pipeline.config.stages import stages_of
-from pipeline.data.loader import Loader
-from pipeline.data.manifest import Dataset
-from pipeline.events import ignore
-from pipeline.runs import Run
-from pipeline.storage import Location
-from pipeline.training.worker import Worker, lone_process_group
+from crossfield.jobs.training import torchrun
+from crossfield.jobs.training.job import resume, train
+from crossfield.jobs.training.worker import quiet_libraries
+from crossfield.pipeline.checkpoints.store import best_checkpoint
+from crossfield.pipeline.config.load import load_settings
+from crossfield.pipeline.config.model import build_model
+from crossfield.pipeline.config.stages import stages_of
+from crossfield.pipeline.data.loader import Loader
+from crossfield.pipeline.data.manifest import Dataset
+from crossfield.pipeline.events import ignore
+from crossfield.pipeline.runs import Run
+from crossfield.pipeline.storage import Location
+from crossfield.pipeline.training.worker import Worker, lone_process_group
 
 COLUMNS = {
     "label": "label",
@@ -42,7 +42,9 @@ COLUMNS = {
 
 # Ranks fork from a server that has paid for the imports once.
 _PROCESSES = multiprocessing.get_context("forkserver")
-_PROCESSES.set_forkserver_preload(["tests.support", "pipeline.training.run", "jobs.launcher"])
+_PROCESSES.set_forkserver_preload(
+    ["tests.support", "crossfield.pipeline.training.run", "crossfield.jobs.training.launcher"]
+)
 # Each of pytest's workers has a thousand of its own.
 _PORTS = itertools.count(20_000 + 1000 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]))
 
@@ -97,7 +99,7 @@ def train_small(workdir, *overrides, listener=ignore):
 
 def trainer_scores(run_folder, split="test"):
     """Raw outputs of a click run's best checkpoint, from the sharded tables."""
-    from pipeline.training.sharded_model import ShardedModel
+    from crossfield.pipeline.training.sharded_model import ShardedModel
 
     run = Run(Location.of(run_folder))
     dataset = Dataset.open(Location(run.record().dataset))

@@ -31,11 +31,11 @@ class Rows:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, part: slice) -> "Rows":
+    def __getitem__(self, part: slice) -> Rows:
         ids = {name: column[part] for name, column in self.ids.items()}
         return Rows(ids, self.labels[part], self.vocabulary_sizes)
 
-    def split(self) -> list["Rows"]:
+    def split(self) -> list[Rows]:
         return [self[part] for part in splits(len(self)).values()]
 
     def metrics(self, scores: np.ndarray) -> dict:

@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from jobs.commands.common import AsJson, Config, Overrides, model_names, report
+from crossfield.jobs.commands.common import AsJson, Config, Overrides, model_names, report
 
 
 def command(
@@ -13,9 +13,9 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Train several models with several seeds, and rank them. Finished runs are reused."""
-    from jobs.compare.job import compare
-    from jobs.compare.report import leaderboard_text
-    from pipeline.tracking.progress import progress_display
+    from crossfield.jobs.compare.job import compare
+    from crossfield.jobs.compare.report import leaderboard_text
+    from crossfield.pipeline.tracking.progress import progress_display
 
     with progress_display() as listener:
         board = compare(config, overrides or [], model_names(models), seeds, listener)

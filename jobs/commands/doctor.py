@@ -1,13 +1,13 @@
 """`crossfield doctor`."""
 
-from jobs.commands.common import AsJson, report
+from crossfield.jobs.commands.common import AsJson, report
 
 
 def command(as_json: AsJson = False) -> None:
     """Check the versions and devices, and run one fused training step."""
     import sys
 
-    from jobs.doctor import examine
+    from crossfield.jobs.inspection.doctor import examine
 
     findings = {}
     for subject, finding in examine():

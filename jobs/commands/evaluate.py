@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from jobs.commands.common import AsJson, Workdir, printable, report
-from jobs.commands.predict import FileForm, Input, Trained
+from crossfield.jobs.commands.common import AsJson, Workdir, printable, report
+from crossfield.jobs.commands.predict import FileForm, Input, Trained
 
 
 def command(
@@ -19,9 +19,9 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Measure a model on labelled raw rows."""
-    from jobs.evaluate import evaluate
-    from pipeline.serving.scorer import Scorer
-    from pipeline.tracking.progress import format_metrics, progress_display
+    from crossfield.jobs.scoring.evaluate import evaluate
+    from crossfield.pipeline.serving.scorer import Scorer
+    from crossfield.pipeline.tracking.progress import format_metrics, progress_display
 
     with progress_display() as listener:
         result = evaluate(Scorer.open(run, workdir), rows, slice_by, form or (), listener)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from jobs.commands.common import AsJson, RunReference, Workdir, report
+from crossfield.jobs.commands.common import AsJson, RunReference, Workdir, report
 
 
 def command(
@@ -19,10 +19,10 @@ def command(
     """Make a portable model: weights and encoding, as an MLflow model and in ONNX."""
     from rich.filesize import decimal
 
-    from jobs.export import export
-    from pipeline.runs import Run
-    from pipeline.storage import Location
-    from pipeline.tracking.progress import progress_display
+    from crossfield.jobs.scoring.export import export
+    from crossfield.pipeline.runs import Run
+    from crossfield.pipeline.storage import Location
+    from crossfield.pipeline.tracking.progress import progress_display
 
     with progress_display() as listener:
         result = export(Run.find(run, workdir), Location.of(out), int8, listener)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from jobs.commands.common import AsJson, Overrides, report
+from crossfield.jobs.commands.common import AsJson, Overrides, report
 
 
 def command(
@@ -18,9 +18,9 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Draft a config for your own table."""
-    from pipeline.data.draft.config import draft_config
-    from pipeline.errors import UserError
-    from pipeline.storage import Location
+    from crossfield.pipeline.data.draft.config import draft_config
+    from crossfield.pipeline.errors import UserError
+    from crossfield.pipeline.storage import Location
 
     config = Location.of(out)
     if config.exists():

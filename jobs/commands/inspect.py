@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from jobs.commands.common import AsJson, Workdir, report
+from crossfield.jobs.commands.common import AsJson, Workdir, report
 
 
 def command(
@@ -24,10 +24,10 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Describe a prepared data set or a run, or look values up in a vocabulary."""
-    from pipeline.data.manifest import Dataset
-    from pipeline.data.prepare.report import describe_dataset, find_dataset, look_up
-    from pipeline.errors import UserError
-    from pipeline.runs import Run
+    from crossfield.pipeline.data.manifest import Dataset
+    from crossfield.pipeline.data.prepare.report import describe_dataset, find_dataset, look_up
+    from crossfield.pipeline.errors import UserError
+    from crossfield.pipeline.runs import Run
 
     if (value or id_) and not feature:
         raise UserError("Say which vocabulary to look in, with --feature NAME.")
@@ -41,6 +41,6 @@ def command(
     elif isinstance(found, Dataset):
         report(*describe_dataset(found), as_json)
     else:
-        from jobs.inspect_run import describe_run
+        from crossfield.jobs.inspection.run import describe_run
 
         report(*describe_run(found), as_json)

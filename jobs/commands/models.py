@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from jobs.commands.common import AsJson, report
+from crossfield.jobs.commands.common import AsJson, report
 
 
 def command(
@@ -14,6 +14,6 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """List the models, with their papers and settings."""
-    from jobs.catalogue import describe_model, list_models
+    from crossfield.jobs.inspection.catalogue import describe_model, list_models
 
     report(*(describe_model(name) if name else list_models()), as_json)

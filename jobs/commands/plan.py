@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from jobs.commands.common import AsJson, Config, Overrides, report
+from crossfield.jobs.commands.common import AsJson, Config, Overrides, report
 
 
 def command(
@@ -19,20 +19,20 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Show where each table would be placed, and the memory it needs. No GPU is needed."""
-    from pipeline.config.load import load_settings
+    from crossfield.pipeline.config.load import load_settings
 
     settings = load_settings(config, overrides or [])
 
     import psutil
 
-    from pipeline.embedding.installation import load_kernels
+    from crossfield.pipeline.embedding.installation import load_kernels
 
     load_kernels(cuda=False)
 
-    from jobs.launcher import local_resources
-    from jobs.plan import plan
-    from pipeline.embedding.planning import GB, Cluster
-    from pipeline.tracking.progress import progress_display
+    from crossfield.jobs.training.launcher import local_resources
+    from crossfield.jobs.training.plan import plan
+    from crossfield.pipeline.embedding.planning import GB, Cluster
+    from crossfield.pipeline.tracking.progress import progress_display
 
     train = settings.train
     if gpus or train.device == "cuda":
@@ -52,7 +52,7 @@ def command(
 
 
 def _describe(result: dict[str, Any]) -> str:
-    from pipeline.text_table import aligned
+    from crossfield.pipeline.text_table import aligned
 
     tables = [["table", "rows", "dim", "sharding", "kernel", "workers"]]
     for table in result["tables"]:

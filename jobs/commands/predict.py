@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from jobs.commands.common import AsJson, Workdir, report
+from crossfield.jobs.commands.common import AsJson, Workdir, report
 
 Trained = Annotated[
     str, typer.Argument(metavar="RUN", help="A run's folder or name, or an export's folder.")
@@ -35,10 +35,10 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Write one score for each raw row, in order."""
-    from jobs.predict import predict
-    from pipeline.serving.layout import find_trained
-    from pipeline.storage import Location
-    from pipeline.tracking.progress import progress_display
+    from crossfield.jobs.scoring.predict import predict
+    from crossfield.pipeline.serving.layout import find_trained
+    from crossfield.pipeline.storage import Location
+    from crossfield.pipeline.tracking.progress import progress_display
 
     kept = [name.strip() for names in keep or () for name in names.split(",")]
     source = find_trained(run, workdir)

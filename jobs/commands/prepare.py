@@ -2,19 +2,19 @@
 
 import time
 
-from jobs.commands.common import AsJson, Config, Overrides, report
+from crossfield.jobs.commands.common import AsJson, Config, Overrides, report
 
 
 def command(config: Config, overrides: Overrides = None, as_json: AsJson = False) -> None:
     """Turn raw files into a prepared data set. `train` does this too, when it is needed."""
     start = time.perf_counter()
-    from pipeline.config.load import load_settings
+    from crossfield.pipeline.config.load import load_settings
 
     settings = load_settings(config, overrides or ())
 
-    from jobs.prepare import prepare
-    from pipeline.data.manifest import SPLITS
-    from pipeline.tracking.progress import progress_display
+    from crossfield.jobs.prepare import prepare
+    from crossfield.pipeline.data.manifest import SPLITS
+    from crossfield.pipeline.tracking.progress import progress_display
 
     with progress_display() as listener:
         prepared = prepare(settings, listener)

@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 import typer
 
-from jobs.commands.common import AsJson, Workdir, printable, report
-from jobs.commands.predict import Trained
+from crossfield.jobs.commands.common import AsJson, Workdir, printable, report
+from crossfield.jobs.commands.predict import Trained
 
 
 def command(
@@ -22,16 +22,16 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Give users the best items that they have not seen."""
-    from pipeline.errors import UserError
+    from crossfield.pipeline.errors import UserError
 
     if not user and not out:
         raise UserError("Give --user ID, or --out FILE for all users.")
 
-    from jobs.recommend import write_recommendations
-    from pipeline.serving.recommend import Recommender
-    from pipeline.serving.scorer import Scorer
-    from pipeline.storage import Location
-    from pipeline.tracking.progress import progress_display
+    from crossfield.jobs.scoring.recommend import write_recommendations
+    from crossfield.pipeline.serving.recommend import Recommender
+    from crossfield.pipeline.serving.scorer import Scorer
+    from crossfield.pipeline.storage import Location
+    from crossfield.pipeline.tracking.progress import progress_display
 
     recommender, users = Recommender(Scorer.open(run, workdir)), user or None
     if out is None:
@@ -48,7 +48,7 @@ def command(
 
 
 def _table(rows: list[dict[str, Any]]) -> str:
-    from pipeline.text_table import aligned
+    from crossfield.pipeline.text_table import aligned
 
     if not rows:
         return "No unseen item is left to recommend."

@@ -1,6 +1,6 @@
 """`crossfield resume`."""
 
-from jobs.commands.common import AsJson, Overrides, RunReference, Workdir, report
+from crossfield.jobs.commands.common import AsJson, Overrides, RunReference, Workdir, report
 
 
 def command(
@@ -10,12 +10,12 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Continue a stopped run from its last checkpoint."""
-    from jobs import torchrun
-    from jobs.summary import summary
-    from jobs.train import resume, resumed_settings
-    from pipeline.config.load import parse_overrides
-    from pipeline.runs import Run
-    from pipeline.tracking.progress import progress_display
+    from crossfield.jobs.training import torchrun
+    from crossfield.jobs.training.job import resume, resumed_settings
+    from crossfield.jobs.training.summary import summary
+    from crossfield.pipeline.config.load import parse_overrides
+    from crossfield.pipeline.runs import Run
+    from crossfield.pipeline.tracking.progress import progress_display
 
     overrides = overrides or []
     found = Run.find(run, str(parse_overrides(overrides).get("workdir", workdir)))

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from jobs.commands.common import Workdir
+from crossfield.jobs.commands.common import Workdir
 
 
 def command(
@@ -17,12 +17,12 @@ def command(
     workdir: Workdir = "workdir",
 ) -> None:
     """Score raw JSON rows over HTTP, until Ctrl-C."""
-    from pipeline.serving.layout import find_trained
+    from crossfield.pipeline.serving.layout import find_trained
 
     source = find_trained(model, workdir)
     print("Starting the server...", file=sys.stderr)
 
-    from jobs.serve import serve
+    from crossfield.jobs.server.serve import serve
 
     def ready(url: str) -> None:
         print(f'Serving at {url}/predict. POST {{"rows": [...]}}; Ctrl-C stops.', flush=True)

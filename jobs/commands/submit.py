@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from jobs.commands.common import AsJson, report
+from crossfield.jobs.commands.common import AsJson, report
 
 
 def command(
@@ -27,7 +27,7 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Run a command on a Ray cluster, with this machine's code. No data are sent."""
-    from jobs.submit import submit
+    from crossfield.jobs.ray.submit import submit
 
     job = submit(words, address, env or [], as_json)
     if not wait:

@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from jobs.commands.common import AsJson, Workdir, report
+from crossfield.jobs.commands.common import AsJson, Workdir, report
 
 
 def command(
@@ -16,8 +16,8 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Send runs that MLflow missed. What it already has is not duplicated."""
-    from pipeline.tracking.progress import progress_display
-    from pipeline.tracking.sync import sync
+    from crossfield.pipeline.tracking.progress import progress_display
+    from crossfield.pipeline.tracking.sync import sync
 
     with progress_display() as listener:
         sent = sync(run, workdir, uri, listener)

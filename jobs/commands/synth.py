@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from jobs.commands.common import AsJson, report
+from crossfield.jobs.commands.common import AsJson, report
 
 
 def command(
@@ -20,9 +20,9 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Write synthetic, learnable click rows in Criteo's raw form."""
-    from pipeline.data.synth import write_criteo
-    from pipeline.errors import UserError
-    from pipeline.storage import Location
+    from crossfield.pipeline.data.synth import write_criteo
+    from crossfield.pipeline.errors import UserError
+    from crossfield.pipeline.storage import Location
 
     file = Location.of(out)
     if file.exists():

@@ -1,18 +1,18 @@
 """`crossfield train`."""
 
-from jobs.commands.common import AsJson, Config, Overrides, report
+from crossfield.jobs.commands.common import AsJson, Config, Overrides, report
 
 
 def command(config: Config, overrides: Overrides = None, as_json: AsJson = False) -> None:
     """Prepare the data if needed, train, and test the best checkpoint."""
-    from pipeline.config.load import load_settings
+    from crossfield.pipeline.config.load import load_settings
 
     settings = load_settings(config, overrides or [])
 
-    from jobs import torchrun
-    from jobs.summary import summary
-    from jobs.train import train
-    from pipeline.tracking.progress import progress_display
+    from crossfield.jobs.training import torchrun
+    from crossfield.jobs.training.job import train
+    from crossfield.jobs.training.summary import summary
+    from crossfield.pipeline.tracking.progress import progress_display
 
     if torchrun.is_follower():
         torchrun.follow(settings)

@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from jobs.commands.common import AsJson, Config, Overrides, report
+from crossfield.jobs.commands.common import AsJson, Config, Overrides, report
 
 
 def command(
@@ -15,9 +15,9 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Search for good settings on the validation rows. Run it again to continue."""
-    from jobs.tune.job import tune
-    from jobs.tune.report import trials_text
-    from pipeline.tracking.progress import progress_display
+    from crossfield.jobs.tune.job import tune
+    from crossfield.jobs.tune.report import trials_text
+    from crossfield.pipeline.tracking.progress import progress_display
 
     with progress_display() as listener:
         result = tune(config, overrides or [], trials, space, listener)

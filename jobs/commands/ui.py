@@ -8,6 +8,6 @@ def command(
     port: Annotated[int, typer.Option(help="On 127.0.0.1.")] = 5000,
 ) -> None:
     """Show the runs in MLflow's web UI."""
-    from pipeline.tracking.ui import serve_ui
+    from crossfield.pipeline.tracking.ui import serve_ui
 
     serve_ui(workdir, port, lambda url: print(f"MLflow is at {url} (Ctrl-C stops it)", flush=True))

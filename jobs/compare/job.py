@@ -6,23 +6,24 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from jobs.cluster import cluster_session
-from jobs.compare.leaderboard import leaderboard
-from jobs.compare.report import leaderboard_markdown, leaderboard_png
-from jobs.fingerprint import fingerprint, short_digest
-from jobs.prepare import prepare
-from jobs.train import check_against_data, resume, train
-from pipeline.config.load import flatten, load_settings
-from pipeline.config.model import model_class, model_settings
-from pipeline.config.settings import Settings
-from pipeline.data.manifest import Dataset
-from pipeline.errors import UserError
-from pipeline.events import Listener, Notice, ignore
-from pipeline.runs import Run
-from pipeline.storage import Location
-from pipeline.tracking.session import tracking_session
-from pipeline.tracking.sync import COMPARISONS
-from pipeline.tracking.tracker import track_folder
+from crossfield.jobs.compare.leaderboard import leaderboard
+from crossfield.jobs.compare.report import leaderboard_markdown, leaderboard_png
+from crossfield.jobs.prepare import prepare
+from crossfield.jobs.ray.cluster import cluster_session
+from crossfield.jobs.training.fingerprint import fingerprint, short_digest
+from crossfield.jobs.training.job import check_against_data, resume, train
+from crossfield.pipeline.config.base import FORMAT_VERSION
+from crossfield.pipeline.config.load import flatten, load_settings
+from crossfield.pipeline.config.model import model_class, model_settings
+from crossfield.pipeline.config.settings import Settings
+from crossfield.pipeline.data.manifest import Dataset
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.events import Listener, Notice, ignore
+from crossfield.pipeline.runs import Run
+from crossfield.pipeline.storage import Location
+from crossfield.pipeline.tracking.session import tracking_session
+from crossfield.pipeline.tracking.sync import COMPARISONS
+from crossfield.pipeline.tracking.tracker import track_folder
 
 PREDICTS = {
     "click": "clicks",
@@ -73,7 +74,7 @@ def compare(
                 results.setdefault(model, []).append(result)
             board = {"folder": str(folder), **leaderboard(results)}
             (folder / "leaderboard.png").write_bytes(leaderboard_png(board))
-            stored = {"format_version": 1, **board}
+            stored = {"format_version": FORMAT_VERSION, **board}
             (folder / "leaderboard.json").write_bytes(json.dumps(stored, indent=1).encode())
             files = ["leaderboard.png", "leaderboard.json"]
             tracker.report(leaderboard_markdown(board), _winning_scores(board), files)

@@ -5,7 +5,7 @@ from typing import Any
 
 from scipy.special import stdtrit
 
-from pipeline.errors import UserError
+from crossfield.pipeline.errors import UserError
 
 MISS_RATE = 0.05
 Result = dict[str, Any]

@@ -5,8 +5,8 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from pipeline.text_table import aligned
-from pipeline.tracking.plots import png
+from crossfield.pipeline.text_table import aligned
+from crossfield.pipeline.tracking.plots import png
 
 Board = dict[str, Any]
 

@@ -6,25 +6,25 @@ from typing import Any
 
 import yaml
 
-from jobs.cluster import cluster_session, in_job_folder
-from jobs.fingerprint import all_settings, fingerprint, short_digest
-from jobs.prepare import prepare
-from jobs.ray_session import ray_session
-from jobs.train import check_against_data
-from jobs.tune.record import Search, Trial
-from jobs.tune.report import trials_markdown
-from jobs.tune.space import default_space, extremes_of, read_space, with_values
-from pipeline.config.load import load_settings
-from pipeline.config.model import model_settings
-from pipeline.config.settings import Settings
-from pipeline.errors import UserError
-from pipeline.events import Listener, Notice, Working, ignore
-from pipeline.runs import Run
-from pipeline.storage import Location
-from pipeline.tracking.session import Session, tracking_session
-from pipeline.tracking.sync import SEARCHES
-from pipeline.tracking.tracker import close_abandoned, track_folder
-from pipeline.versioned import read_versioned, write_versioned
+from crossfield.jobs.prepare import prepare
+from crossfield.jobs.ray.cluster import cluster_session, in_job_folder
+from crossfield.jobs.ray.session import ray_session
+from crossfield.jobs.training.fingerprint import all_settings, fingerprint, short_digest
+from crossfield.jobs.training.job import check_against_data
+from crossfield.jobs.tune.record import Search, Trial
+from crossfield.jobs.tune.report import trials_markdown
+from crossfield.jobs.tune.space import default_space, extremes_of, read_space, with_values
+from crossfield.pipeline.config.load import load_settings
+from crossfield.pipeline.config.model import model_settings
+from crossfield.pipeline.config.settings import Settings
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.events import Listener, Notice, Working, ignore
+from crossfield.pipeline.runs import Run
+from crossfield.pipeline.storage import Location
+from crossfield.pipeline.tracking.session import Session, tracking_session
+from crossfield.pipeline.tracking.sync import SEARCHES
+from crossfield.pipeline.tracking.tracker import close_abandoned, track_folder
+from crossfield.pipeline.versioned import read_versioned, write_versioned
 
 
 def tune(
@@ -113,7 +113,9 @@ def _continue(
     listener(Working("Tuning", len(search.trials), trials, "trials"))
     try:
         with ray_session(settings.ray):
-            from jobs.tune.tuner import run_trials  # Ray must be imported after it is set up
+            from crossfield.jobs.tune.tuner import (
+                run_trials,  # Ray must be imported after it is set up
+            )
 
             missing = trials - len(search.trials)
             run_trials(search, missing, settings, folder / "ray", parent, names(), on_end)

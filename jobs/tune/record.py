@@ -4,7 +4,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from jobs.tune.space import Space
+from crossfield.jobs.tune.space import Space
+from crossfield.pipeline.versioned import Versioned
 
 
 class Trial(BaseModel):
@@ -15,8 +16,7 @@ class Trial(BaseModel):
     error: str | None = None
 
 
-class Search(BaseModel):
-    format_version: int = 1
+class Search(Versioned):
     fingerprint: str
     space: Space
     metric: str | None = None  # known with the first validation

@@ -4,7 +4,7 @@ import textwrap
 from collections import Counter
 from typing import Any
 
-from pipeline.text_table import aligned
+from crossfield.pipeline.text_table import aligned
 
 SHOWN = 3  # the best trials, side by side
 

@@ -10,15 +10,15 @@ import yaml
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
 from pydantic import model_validator
 
-from jobs.fingerprint import all_settings
-from pipeline.config.base import Section
-from pipeline.config.load import flatten, merge, parse_overrides
-from pipeline.config.model import build_model
-from pipeline.config.settings import Settings
-from pipeline.config.validation import validate
-from pipeline.config.yaml_text import parse_yaml
-from pipeline.data.manifest import Dataset
-from pipeline.errors import UserError
+from crossfield.jobs.training.fingerprint import all_settings
+from crossfield.pipeline.config.base import Section
+from crossfield.pipeline.config.load import flatten, merge, parse_overrides
+from crossfield.pipeline.config.model import build_model
+from crossfield.pipeline.config.settings import Settings
+from crossfield.pipeline.config.validation import validate
+from crossfield.pipeline.config.yaml_text import parse_yaml
+from crossfield.pipeline.data.manifest import Dataset
+from crossfield.pipeline.errors import UserError
 
 RATE_FACTOR, L2_FACTOR = 10, 30  # how far from the config's own value a search goes, either way
 L2_CHOICES = {  # where the config has none

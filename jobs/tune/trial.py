@@ -4,12 +4,12 @@ from typing import Any
 
 import ray.tune
 
-from jobs.train import train
-from jobs.tune.space import Space, from_optuna, with_values
-from pipeline.config.settings import Settings
-from pipeline.errors import UserError
-from pipeline.events import Evaluated, Event, StageStarted
-from pipeline.runs import MAIN_STAGE
+from crossfield.jobs.training.job import train
+from crossfield.jobs.tune.space import Space, from_optuna, with_values
+from crossfield.pipeline.config.settings import Settings
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.events import Evaluated, Event, StageStarted
+from crossfield.pipeline.runs import MAIN_STAGE
 
 
 def run_trial(config: dict[str, Any], settings: Settings, space: Space, parent: str) -> None:

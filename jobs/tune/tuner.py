@@ -14,12 +14,18 @@ import ray.tune
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.optuna import OptunaSearch
 
-from jobs.cluster import cluster_resources
-from jobs.tune.record import Search, Trial
-from jobs.tune.space import distributions, from_optuna, starting_point, to_optuna, with_values
-from jobs.tune.trial import run_trial
-from pipeline.config.settings import Settings
-from pipeline.storage import Location
+from crossfield.jobs.ray.cluster import cluster_resources
+from crossfield.jobs.tune.record import Search, Trial
+from crossfield.jobs.tune.space import (
+    distributions,
+    from_optuna,
+    starting_point,
+    to_optuna,
+    with_values,
+)
+from crossfield.jobs.tune.trial import run_trial
+from crossfield.pipeline.config.settings import Settings
+from crossfield.pipeline.storage import Location
 
 RANDOM_TRIALS = 6  # before Optuna models the results
 CPUS_PER_TRIAL = 4

@@ -1,6 +1,6 @@
 """Layers that several models share. B is the batch, F the fields and d the vectors' width."""
 
-from models.layers.interactions import (
+from crossfield.models.layers.interactions import (
     FirstOrder,
     Pairs,
     autocast,
@@ -9,7 +9,7 @@ from models.layers.interactions import (
     first_order_table,
     pair_sum,
 )
-from models.layers.mlp import MLP, BatchNorm, Dropout, Score, linear
+from crossfield.models.layers.mlp import MLP, BatchNorm, Dropout, Score, linear
 
 __all__ = [
     "MLP",

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import torch
 
-from models.features import Bag, Field
+from crossfield.models.features import Bag, Field
 
 # Both are below 2³¹, as ids are, so no product overflows 64 bits.
 PRIME, MULTIPLIER = 2_147_483_647, 1_583_458_089

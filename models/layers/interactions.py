@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from models.base import Table
-from models.features import Field
+from crossfield.models.base import Table
+from crossfield.models.features import Field
 
 
 def first_order_table(fields: tuple[Field, ...], group: str = "embedding") -> Table:

@@ -11,12 +11,12 @@ import torch.distributed.checkpoint as dcp
 from pydantic import BaseModel
 from torch import Tensor
 
-from pipeline.checkpoints.files import ArrowFiles, checksum, reader, writer
-from pipeline.checkpoints.regions import Region, RegionLoader, RegionSaver, table_key
-from pipeline.errors import UserError
-from pipeline.ranks import from_all_ranks
-from pipeline.storage import Location
-from pipeline.versioned import read_versioned, write_versioned
+from crossfield.pipeline.checkpoints.files import ArrowFiles, checksum, reader, writer
+from crossfield.pipeline.checkpoints.regions import Region, RegionLoader, RegionSaver, table_key
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.ranks import from_all_ranks
+from crossfield.pipeline.storage import Location
+from crossfield.pipeline.versioned import Versioned, read_versioned, write_versioned
 
 RECORD = "checkpoint.json"
 DENSE = "dense/"
@@ -36,8 +36,7 @@ class Progress(BaseModel):
     timed_seconds: float = 0.0
 
 
-class CheckpointRecord(BaseModel):
-    format_version: int = 1
+class CheckpointRecord(Versioned):
     progress: Progress
     checksums: dict[str, int]  # CRC-32 by file
 

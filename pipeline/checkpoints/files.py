@@ -9,7 +9,7 @@ from typing import Any
 from torch.distributed.checkpoint import FileSystemReader, FileSystemWriter
 from torch.distributed.checkpoint.filesystem import FileSystemBase
 
-from pipeline.storage import Location
+from crossfield.pipeline.storage import Location
 
 
 def checksum(file: Location) -> int:
@@ -40,7 +40,7 @@ class ArrowFiles(FileSystemBase):
         self.checksums: dict[str, int] = {}  # of the files written, by name
 
     @contextlib.contextmanager
-    def create_stream(self, path: Any, mode: str) -> Generator[io.IOBase, None, None]:
+    def create_stream(self, path: Any, mode: str) -> Generator[io.IOBase]:
         file = Location(str(path))
         if "r" in mode:
             with file.open_read() as stream:

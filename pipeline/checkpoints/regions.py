@@ -37,7 +37,7 @@ class Region:
     tensor: Tensor
 
     @classmethod
-    def whole(cls, key: str, tensor: Tensor) -> "Region":
+    def whole(cls, key: str, tensor: Tensor) -> Region:
         return cls(key, tuple(tensor.shape), (0,) * tensor.dim(), tensor.detach())
 
     @property
@@ -48,7 +48,7 @@ class Region:
     def chunk(self) -> ChunkStorageMetadata:
         return ChunkStorageMetadata(torch.Size(self.corner), self.tensor.shape)
 
-    def in_chunks(self) -> Iterator["Region"]:
+    def in_chunks(self) -> Iterator[Region]:
         if self.tensor.numel() <= CHUNK_VALUES:
             yield self
             return

@@ -4,12 +4,12 @@ from collections.abc import Iterable
 
 import torch.distributed as dist
 
-from pipeline.checkpoints.checkpoint import RECORD, Checkpoint, Progress
-from pipeline.checkpoints.regions import Region
-from pipeline.errors import UserError
-from pipeline.events import Listener, Notice
-from pipeline.ranks import from_all_ranks
-from pipeline.storage import Location
+from crossfield.pipeline.checkpoints.checkpoint import RECORD, Checkpoint, Progress
+from crossfield.pipeline.checkpoints.regions import Region
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.events import Listener, Notice
+from crossfield.pipeline.ranks import from_all_ranks
+from crossfield.pipeline.storage import Location
 
 KEPT = 2  # so that there is one to fall back to
 

@@ -6,6 +6,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, ConfigDict
 
+FORMAT_VERSION = 2  # of all that is stored
+
 
 class Section(BaseModel):
     """Frozen, refuses unknown keys, and describes each key by the docstring below it."""

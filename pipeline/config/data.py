@@ -4,9 +4,9 @@ from typing import Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
-from pipeline.config.base import PathOrUri, RunName
-from pipeline.config.schema import Column, Schema
-from pipeline.errors import suggestion
+from crossfield.pipeline.config.base import PathOrUri, RunName
+from crossfield.pipeline.config.schema import Column, Schema
+from crossfield.pipeline.errors import suggestion
 
 ID_ROLES = ("categorical", "multi_hot", "user", "item")
 

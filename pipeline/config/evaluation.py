@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import PositiveInt
 
-from pipeline.config.base import Section
+from crossfield.pipeline.config.base import Section
 
 
 class EvaluationSettings(Section):

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import yaml
 
-from models.registry import MODELS
-from pipeline.config.settings import ModelChoice, Settings, TypedKeys
-from pipeline.config.validation import validate
-from pipeline.config.yaml_text import parse_value, parse_yaml
-from pipeline.errors import UserError, suggestion
+from crossfield.models.registry import MODELS
+from crossfield.pipeline.config.settings import ModelChoice, Settings, TypedKeys
+from crossfield.pipeline.config.validation import validate
+from crossfield.pipeline.config.yaml_text import parse_value, parse_yaml
+from crossfield.pipeline.errors import UserError, suggestion
 
 if TYPE_CHECKING:
-    from pipeline.storage import Location
+    from crossfield.pipeline.storage import Location
 
 PRESETS = Path(__file__).parent / "presets"
 LARGEST_CONFIG = 16 << 20  # bytes; more is a log, given in the config's place
@@ -114,7 +114,7 @@ def _with_presets(config: str | Mapping[str, Any]) -> list[Values]:
     elif config in preset_names():
         values = read_config(PRESETS / f"{config}.yaml")
     elif "://" in config:
-        from pipeline.storage import Location  # loads pyarrow
+        from crossfield.pipeline.storage import Location  # loads pyarrow
 
         values = read_config(Location.of(config))
     elif Path(config).is_file():
@@ -133,7 +133,7 @@ def _with_presets(config: str | Mapping[str, Any]) -> list[Values]:
     return [*_with_presets(preset), values]
 
 
-def read_config(path: "Path | Location") -> Values:
+def read_config(path: Path | Location) -> Values:
     try:
         values = parse_yaml(path.read_bytes().decode("utf-8-sig"))
     except (yaml.YAMLError, UnicodeDecodeError) as error:

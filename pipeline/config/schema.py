@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
-from pipeline.config.base import Section
-from pipeline.errors import suggestion
+from crossfield.pipeline.config.base import Section
+from crossfield.pipeline.errors import suggestion
 
 Role = Literal[
     "label",

@@ -2,15 +2,15 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 from pydantic import ConfigDict, Field, NonNegativeInt, field_validator
 
-from pipeline.config.base import PathOrUri, Section, absolute
-from pipeline.config.data import DataSettings
-from pipeline.config.evaluation import EvaluationSettings
-from pipeline.config.tracking import TrackingSettings
-from pipeline.config.train import TrainSettings
+from crossfield.pipeline.config.base import FORMAT_VERSION, PathOrUri, Section, absolute
+from crossfield.pipeline.config.data import DataSettings
+from crossfield.pipeline.config.evaluation import EvaluationSettings
+from crossfield.pipeline.config.tracking import TrackingSettings
+from crossfield.pipeline.config.train import TrainSettings
 
 
 class ModelChoice(Section):
@@ -20,6 +20,18 @@ class ModelChoice(Section):
 
     name: str = "deepfm"
     """A built-in model, or your own as `path/file.py:Class`."""
+    _file_version: int = FORMAT_VERSION
+
+    @classmethod
+    def stored(cls, name: str, options: dict[str, Any], file_version: int) -> Self:
+        """Of a run or export, whose copy of a model file may be older than its record."""
+        choice = cls(name=name, **options)
+        choice._file_version = file_version
+        return choice
+
+    @property
+    def file_version(self) -> int:
+        return self._file_version
 
     @field_validator("name")
     @classmethod

@@ -3,25 +3,25 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from pipeline.config.load import flatten, merge
-from pipeline.config.settings import Settings
-from pipeline.config.train import StageSettings, TrainSettings
-from pipeline.config.validation import validate
-from pipeline.errors import UserError, suggestion
-from pipeline.runs import MAIN_STAGE
+from crossfield.pipeline.config.load import flatten, merge
+from crossfield.pipeline.config.settings import Settings
+from crossfield.pipeline.config.train import StageSettings, TrainSettings
+from crossfield.pipeline.config.validation import validate
+from crossfield.pipeline.errors import UserError, suggestion
+from crossfield.pipeline.runs import MAIN_STAGE
 
 if TYPE_CHECKING:
-    from models.base import Model
+    from crossfield.models.base import Model
 
 
 @dataclass(frozen=True)
 class Stage:
     name: str
-    model: "Model"
+    model: Model
     settings: TrainSettings
 
 
-def stages_of(model: "Model", settings: TrainSettings) -> list[Stage]:
+def stages_of(model: Model, settings: TrainSettings) -> list[Stage]:
     """The pre-training stages, then the model itself. A warm start needs no pre-training."""
     shared = settings.model_dump(include=set(StageSettings.model_fields))
     stages = []
@@ -74,7 +74,7 @@ def refuse_idle_settings(settings: Settings, stages: list[Stage]) -> None:
         check_sliceable(model, settings.evaluation.slice_by)
 
 
-def check_sliceable(model: "Model", column: str) -> None:
+def check_sliceable(model: Model, column: str) -> None:
     sliceable = [field.name for field in model.features.fields if field.pooling == "one"]
     if column not in sliceable:
         raise UserError(

@@ -4,8 +4,8 @@ import os
 
 from pydantic import Field, field_serializer, field_validator
 
-from pipeline.config.base import Section
-from pipeline.tracking.secrets import redact
+from crossfield.pipeline.config.base import Section
+from crossfield.pipeline.tracking.secrets import redact
 
 SQLITE = "sqlite:///"
 

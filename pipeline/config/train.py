@@ -11,7 +11,7 @@ from pydantic import (
     model_validator,
 )
 
-from pipeline.config.base import RunName, Section
+from crossfield.pipeline.config.base import RunName, Section
 
 
 class DenseOptimizer(Section):

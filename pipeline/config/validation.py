@@ -2,16 +2,14 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, TypeVar, get_args, get_origin, get_type_hints
+from typing import Any, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from pipeline.errors import UserError, suggestion
-
-T = TypeVar("T")
+from crossfield.pipeline.errors import UserError, suggestion
 
 
-def validate(kind: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
+def validate[T](kind: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
     """Build a pydantic model or a dataclass. `prefix` is where it stands in the config."""
     if dataclasses.is_dataclass(kind):  # pydantic would ignore their unknown keys
         for key in values.keys() - _keys(kind).keys():

@@ -7,9 +7,9 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from models.base import Model
-from models.features import Bag, Features, Field
-from pipeline.data.arrays import to_numpy
+from crossfield.models.base import Model
+from crossfield.models.features import Bag, Features, Field
+from crossfield.pipeline.data.arrays import to_numpy
 
 # Batches view Arrow's read-only memory, and nothing writes to them.
 warnings.filterwarnings("ignore", "The given NumPy array is not writable")
@@ -32,7 +32,7 @@ class Batch:
     @classmethod
     def from_arrow(
         cls, rows: pa.Table | pa.RecordBatch, features: Features, global_rows: int = 0
-    ) -> "Batch":
+    ) -> Batch:
         """From the columns of a prepared shard, as `manifest.py` lists them."""
         columns = dict(zip(rows.schema.names, map(_contiguous, rows.columns), strict=True))
         bags = {field.name: _bag(field, columns) for field in features.fields}

@@ -10,18 +10,18 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.data.arrays import from_numpy
-from pipeline.data.manifest import FIRST_ID, MISSING_ID, UNSEEN_ID, Encoding
-from pipeline.data.numbers import bucket, bucket_names, scale
-from pipeline.data.raw.side import with_stored_side_files
-from pipeline.data.values import (
+from crossfield.pipeline.data.arrays import from_numpy
+from crossfield.pipeline.data.manifest import FIRST_ID, MISSING_ID, UNSEEN_ID, Encoding
+from crossfield.pipeline.data.numbers import bucket, bucket_names, scale
+from crossfield.pipeline.data.raw.side import with_stored_side_files
+from crossfield.pipeline.data.values import (
     ValueTable,
     coded,
     offsets_of,
     stable_hash,
     to_arrow,
 )
-from pipeline.storage import Location
+from crossfield.pipeline.storage import Location
 
 _MANY_ROWS = 4096  # from here on, it pays to bucket and scale each distinct number only once
 _LOADING = threading.Lock()
@@ -39,7 +39,7 @@ class Encoder:
         self._bucket_ids: dict[str, np.ndarray] = {}
 
     @classmethod
-    def open(cls, folder: Location) -> "Encoder":
+    def open(cls, folder: Location) -> Encoder:
         return cls(folder, Encoding.read(folder))
 
     def encode(self, frame: pl.DataFrame) -> pa.Table:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -10,17 +9,14 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from pipeline.data.arrays import from_numpy
-from pipeline.data.batch import Batch
-from pipeline.data.manifest import ROW_GROUP_ROWS, Dataset, Split
-from pipeline.data.order import EpochOrder
-from pipeline.errors import UserError
+from crossfield.pipeline.data.arrays import from_numpy
+from crossfield.pipeline.data.batch import Batch
+from crossfield.pipeline.data.manifest import ROW_GROUP_ROWS, Dataset, Split
+from crossfield.pipeline.data.order import EpochOrder
+from crossfield.pipeline.errors import UserError
 
 WINDOW_VALUES = 32 << 20  # ids and numbers that all workers together hold for shuffling
 MOST_WINDOW_ROWS = 1 << 20
-
-Item = TypeVar("Item")
-Loaded = TypeVar("Loaded")
 
 
 class Loader:
@@ -112,7 +108,9 @@ class Loader:
         return table.slice(start - bounds[groups[0]], stop - start)
 
 
-def _read_ahead(load: Callable[[Item], Loaded], items: Sequence[Item]) -> Iterator[Loaded]:
+def _read_ahead[Item, Loaded](
+    load: Callable[[Item], Loaded], items: Sequence[Item]
+) -> Iterator[Loaded]:
     """Loads the next item in a thread while the caller works on this one."""
     with ThreadPoolExecutor(1) as pool:
         upcoming = [pool.submit(load, item) for item in items[:1]]

@@ -16,13 +16,13 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import BaseModel
 
-from pipeline.config.schema import Schema
-from pipeline.errors import UserError
-from pipeline.storage import Location
-from pipeline.versioned import read_versioned
+from crossfield.pipeline.config.schema import Schema
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.storage import Location
+from crossfield.pipeline.versioned import Versioned, read_versioned
 
 if TYPE_CHECKING:
-    from models.features import Features
+    from crossfield.models.features import Features
 
 Split = Literal["train", "valid", "test"]
 SPLITS: tuple[Split, ...] = ("train", "valid", "test")
@@ -55,10 +55,9 @@ class Scaler(BaseModel):
     limit: float | None = None  # on the result's size
 
 
-class Encoding(BaseModel):
+class Encoding(Versioned):
     """`encoding/encoding.json`: how raw rows become a model's inputs."""
 
-    format_version: int = 1
     raw: Schema
     fields: list[EncodedField]
     dense: list[str]
@@ -69,7 +68,7 @@ class Encoding(BaseModel):
     ratings: tuple[float, float, float, float] | None = None
 
     @classmethod
-    def read(cls, folder: Location) -> "Encoding":
+    def read(cls, folder: Location) -> Encoding:
         return read_versioned(cls, folder / "encoding.json")
 
     @property
@@ -77,15 +76,15 @@ class Encoding(BaseModel):
         """A model's inputs, sizes aside."""
         return [(f.name, f.vocabulary, f.pooling) for f in self.fields], self.dense
 
-    def extends(self, other: "Encoding") -> bool:
+    def extends(self, other: Encoding) -> bool:
         """Whether each id and dense input of the other means the same here. Ids may be added."""
         return (self.layout, self.scalers) == (other.layout, other.scalers) and all(
             other.vocabularies[name].digest in (vocabulary.digest, *vocabulary.lineage)
             for name, vocabulary in self.vocabularies.items()
         )
 
-    def features(self) -> "Features":
-        from models.features import Features, Field, RatingScale  # loads torch
+    def features(self) -> Features:
+        from crossfield.models.features import Features, Field, RatingScale  # loads torch
 
         fields = {f.name: Field(f.name, f.size, f.vocabulary, f.pooling) for f in self.fields}
         user, item = (
@@ -109,8 +108,7 @@ class Tally(BaseModel):
     unseen: dict[str, int] = {}
 
 
-class Manifest(BaseModel):
-    format_version: int = 1
+class Manifest(Versioned):
     digest: str
     shards: dict[Split, list[Shard]]
     notes: list[str] = []  # what a user should know about these rows, shown in a run's summary
@@ -131,7 +129,7 @@ class Dataset:
     encoding: Encoding
 
     @classmethod
-    def open(cls, folder: Location) -> "Dataset":
+    def open(cls, folder: Location) -> Dataset:
         if not is_prepared(folder):
             raise UserError(f"{folder} is not a prepared data set: it has no manifest.json.")
         manifest = read_versioned(Manifest, folder / "manifest.json")

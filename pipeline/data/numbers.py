@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import polars as pl
 
-from pipeline.data.manifest import Scaler
+from crossfield.pipeline.data.manifest import Scaler
 
 LOWEST_BUCKET, HIGHEST_BUCKET = -1000, 7871  # the latter holds the largest number that is read
 QUANTILES = 256

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from pipeline.storage import Location
+from crossfield.pipeline.storage import Location
 
 # Distinct values of C1 to C26 in Criteo's Kaggle log.
 KAGGLE_CARDINALITIES = (

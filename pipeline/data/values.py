@@ -12,8 +12,8 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from pipeline.data.arrays import from_numpy
-from pipeline.data.manifest import FIRST_ID
+from crossfield.pipeline.data.arrays import from_numpy
+from crossfield.pipeline.data.manifest import FIRST_ID
 
 HASH_MASK = 2**64 - 1  # a table's hash only says where to look first, so any mask is correct
 _NOTHING, _PADDING = np.empty(0, np.uint8), np.zeros(16, np.uint8)
@@ -45,7 +45,7 @@ class ValueTable:
         buffers = [pa.py_buffer(valid), pa.py_buffer(kept.copy()), *self._data]
         return compact(pa.Array.from_buffers(self._type, self.size, buffers))
 
-    def _probe(self, cells: "_Cells", add: bool) -> tuple[np.ndarray, int]:
+    def _probe(self, cells: _Cells, add: bool) -> tuple[np.ndarray, int]:
         ids = np.empty(len(cells.words), np.int32)
         known = self._known.words, self._known.heap, self._known.starts
         return ids, _probe(self._slots, *known, *cells, np.uint64(HASH_MASK), add, ids)
@@ -94,7 +94,7 @@ class _Cells(NamedTuple):
     valid: np.ndarray  # a bit for each cell; empty if none is null
 
     @classmethod
-    def of(cls, array: pa.Array) -> "_Cells":
+    def of(cls, array: pa.Array) -> _Cells:
         if array.offset:
             array = pa.concat_arrays([array])
         valid, cells, *data = array.buffers()

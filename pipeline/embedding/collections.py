@@ -15,9 +15,9 @@ from torchrec import (
 )
 from torchrec.optim import RowWiseAdagrad
 
-from models.features import Bag
-from pipeline.embedding.layout import Pack, StoredTable
-from pipeline.embedding.reorder import reorder
+from crossfield.models.features import Bag
+from crossfield.pipeline.embedding.layout import Pack, StoredTable
+from crossfield.pipeline.embedding.reorder import reorder
 
 EPSILON = 1e-8  # of both Adagrads
 _OPTIMIZERS = {

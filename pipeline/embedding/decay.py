@@ -10,9 +10,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from pipeline.embedding.collections import EPSILON
-from pipeline.embedding.layout import Pack
-from pipeline.embedding.shards import LocalTables, Span
+from crossfield.pipeline.embedding.collections import EPSILON
+from crossfield.pipeline.embedding.layout import Pack
+from crossfield.pipeline.embedding.shards import LocalTables, Span
 
 SWEPT_VALUES = 1 << 20  # at a time, which bounds the temporaries
 FP16_STEP = 1 << 13  # between neighbouring fp16 values, in the bits of an fp32

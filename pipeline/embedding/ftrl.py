@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pipeline.embedding.shards import Kernel
+from crossfield.pipeline.embedding.shards import Kernel
 
 BETA = 1.0
 

@@ -1,11 +1,14 @@
 """Checks that TorchRec and FBGEMM are there, and built for this torch and device."""
 
 import importlib
+from functools import cache
 from importlib import metadata
 
-from pipeline.errors import UserError
+from packaging.requirements import Requirement
 
-TORCH, FBGEMM = "2.13", "1.8.0"  # each FBGEMM release links to one release of torch
+from crossfield.pipeline.errors import UserError
+
+CUDA_BUILD, CPU_BUILD = "fbgemm-gpu", "fbgemm-gpu-cpu"
 
 
 def installed(package: str) -> str | None:
@@ -18,21 +21,17 @@ def installed(package: str) -> str | None:
 def check_packages(cuda: bool = False) -> None:
     """From the packages' records alone, which takes milliseconds."""
     torch = installed("torch") or "nothing"
-    builds = {name: installed(name) for name in ("fbgemm-gpu", "fbgemm-gpu-cpu")}
-    found = {name: version for name, version in builds.items() if version}
-    if not torch.startswith(f"{TORCH}."):
-        raise UserError(
-            f"FBGEMM {FBGEMM} needs torch {TORCH}, not {torch}. Run: pip install 'torch=={TORCH}.*'"
-        )
-    wanted = (
-        ["fbgemm-gpu"] if cuda else ["fbgemm-gpu-cpu"] if "+cpu" in torch else list(builds)[::-1]
-    )
-    if not any(found.keys() == {name} and found[name].startswith(FBGEMM) for name in wanted):
+    if not _fits("torch"):  # each FBGEMM release links to one release of torch
+        raise UserError(f"FBGEMM cannot use torch {torch}. Run: pip install {_pin('torch')}")
+    found = {name: version for name in (CPU_BUILD, CUDA_BUILD) if (version := installed(name))}
+    wanted = [CUDA_BUILD] if cuda else [CPU_BUILD] if "+cpu" in torch else [CPU_BUILD, CUDA_BUILD]
+    if not any(found.keys() == {name} and _fits(name) for name in wanted):
         have = " and ".join(f"{name} {version}" for name, version in found.items()) or "no FBGEMM"
         raise UserError(f"Found {have}, with torch {torch}. {_reinstall(wanted[0])}")
-    if not (installed("torchrec") or "").startswith(FBGEMM):
+    if not _fits("torchrec"):
         raise UserError(
-            f"TorchRec {FBGEMM} is missing. Run: pip install --no-deps torchrec=={FBGEMM}"
+            f"TorchRec is missing, or of another release. "
+            f"Run: pip install --no-deps {_pin('torchrec')}"
         )
 
 
@@ -42,9 +41,24 @@ def load_kernels(cuda: bool) -> None:
         importlib.import_module("torchrec.distributed")
     except (ImportError, OSError, AttributeError, RuntimeError) as error:
         cause = str(error).strip().partition("\n")[0]
-        fix = _reinstall("fbgemm-gpu" if cuda else "fbgemm-gpu-cpu")
+        fix = _reinstall(CUDA_BUILD if cuda else CPU_BUILD)
         raise UserError(f"TorchRec and FBGEMM failed to load ({cause}). {fix}") from error
 
 
+@cache
+def _declared() -> dict[str, Requirement]:
+    """What pyproject.toml asks for."""
+    return {wish.name: wish for wish in map(Requirement, metadata.requires("crossfield") or ())}
+
+
+def _fits(package: str) -> bool:
+    version = installed(package)
+    return version is not None and version in _declared()[package].specifier
+
+
+def _pin(package: str) -> str:
+    return f"'{package}{_declared()[package].specifier}'"
+
+
 def _reinstall(build: str) -> str:
-    return f"Run: pip uninstall -y fbgemm-gpu fbgemm-gpu-cpu && pip install {build}=={FBGEMM}"
+    return f"Run: pip uninstall -y {CUDA_BUILD} {CPU_BUILD} && pip install {_pin(build)}"

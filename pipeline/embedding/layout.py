@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from models.base import Model, Table
-from models.features import Field
-from pipeline.config.train import TableOptimizer, TrainSettings
-from pipeline.errors import UserError
+from crossfield.models.base import Model, Table
+from crossfield.models.features import Field
+from crossfield.pipeline.config.train import TableOptimizer, TrainSettings
+from crossfield.pipeline.errors import UserError
 
 ALIGNMENT = 4  # of a fused table's width
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from pipeline.embedding.collections import EPSILON
-from pipeline.embedding.decay import WholeTableL2
-from pipeline.embedding.ftrl import Ftrl
-from pipeline.embedding.layout import Pack
-from pipeline.embedding.shards import Kernel, LocalTables, Span
+from crossfield.pipeline.embedding.collections import EPSILON
+from crossfield.pipeline.embedding.decay import WholeTableL2
+from crossfield.pipeline.embedding.ftrl import Ftrl
+from crossfield.pipeline.embedding.layout import Pack
+from crossfield.pipeline.embedding.shards import Kernel, LocalTables, Span
 
 
 class SparseOptimizer:

@@ -18,10 +18,10 @@ from torchrec.distributed.planner.storage_reservations import FixedPercentageSto
 from torchrec.distributed.planner.types import PlannerError
 from torchrec.distributed.types import CacheParams, ShardingPlan
 
-from pipeline.config.train import TrainSettings
-from pipeline.embedding.collections import fused_params, is_weighted, stored_by_key
-from pipeline.embedding.layout import ALIGNMENT, Pack, StoredTable
-from pipeline.errors import UserError
+from crossfield.pipeline.config.train import TrainSettings
+from crossfield.pipeline.embedding.collections import fused_params, is_weighted, stored_by_key
+from crossfield.pipeline.embedding.layout import ALIGNMENT, Pack, StoredTable
+from crossfield.pipeline.errors import UserError
 
 SHARDINGS = ["table_wise", "row_wise", "column_wise", "data_parallel"]
 RESERVED = 0.15  # of each GPU's memory, for the dense layers and their activations
@@ -100,7 +100,7 @@ def plan_tables(
         for key, (_, stored) in tables.items()
     ]
     memory = [{"device_gb": 0.0, "host_gb": 0.0} for _ in range(cluster.workers)]
-    for shard in (shard for option in planner._best_plan for shard in option.shards):
+    for shard in (shard for option in planner.get_selected_options() for shard in option.shards):
         memory[shard.rank]["device_gb"] += shard.storage.hbm / GB
         memory[shard.rank]["host_gb"] += shard.storage.ddr / GB
     return TablePlan(sharding, described, memory)

@@ -15,9 +15,9 @@ from torchrec.distributed.batched_embedding_kernel import (
     BatchedFusedEmbeddingBag,
 )
 
-from pipeline.checkpoints.regions import Region, table_key
-from pipeline.embedding.collections import stored_by_key
-from pipeline.embedding.layout import Pack, Part, StoredTable
+from crossfield.pipeline.checkpoints.regions import Region, table_key
+from crossfield.pipeline.embedding.collections import stored_by_key
+from crossfield.pipeline.embedding.layout import Pack, Part, StoredTable
 
 SEEDED_ROWS = 4096  # rows that are drawn from one seed
 
@@ -60,8 +60,8 @@ class Kernel:
         spans: list[Span] = []
         for shard in self.shards:
             span = Span(shard.weight, shard.state)
-            if spans and all(map(_continues, spans[-1], span)):
-                span = Span(*map(_joined, spans.pop(), span))
+            if spans and all(map(_continues, spans[-1], span, strict=True)):
+                span = Span(*map(_joined, spans.pop(), span, strict=True))
             spans.append(span)
         return spans
 
@@ -142,7 +142,7 @@ def _continues(first: Tensor | None, second: Tensor | None) -> bool:
         return True
     same_memory = first.untyped_storage().data_ptr() == second.untyped_storage().data_ptr()
     adjacent = first.storage_offset() + first.numel() == second.storage_offset()
-    return same_memory and adjacent and first.shape[1:] == second.shape[1:]
+    return bool(same_memory and adjacent and first.shape[1:] == second.shape[1:])
 
 
 def _joined(first: Any, second: Any) -> Any:

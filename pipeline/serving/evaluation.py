@@ -7,14 +7,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 
-from pipeline.config.stages import check_sliceable
-from pipeline.data.manifest import Dataset, Split
-from pipeline.errors import UserError
-from pipeline.runs import Run
-from pipeline.serving.scorer import Scorer
-from pipeline.storage import Location
-from pipeline.training.metrics.click import ClickMetrics
-from pipeline.training.metrics.rating import error_sums, rating_metrics
+from crossfield.pipeline.config.stages import check_sliceable
+from crossfield.pipeline.data.manifest import Dataset, Split
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.runs import Run
+from crossfield.pipeline.serving.scorer import Scorer
+from crossfield.pipeline.storage import Location
+from crossfield.pipeline.training.metrics.click import ClickMetrics
+from crossfield.pipeline.training.metrics.rating import error_sums, rating_metrics
 
 INT8_ROWS = 1_000_000  # the cost of int8 is measured on about this many held-out rows at most
 
@@ -28,7 +28,7 @@ def measure(
             raise UserError("Only a click model's metrics can be sliced.")
         if scorer.scale == "rating":
             return _rating_errors(scorer, encoded)
-        from pipeline.serving.ranking_metrics import ranking_metrics  # loads SciPy
+        from crossfield.pipeline.serving.ranking_metrics import ranking_metrics  # loads SciPy
 
         return ranking_metrics(scorer, encoded)
     if slice_by:

@@ -4,15 +4,21 @@ from pathlib import Path
 
 from safetensors.torch import save
 
-from pipeline.config.model import build_model, spelt_out, user_model_file
-from pipeline.data.manifest import Encoding
-from pipeline.runs import Run
-from pipeline.serving.layout import DENSE_FILE, RECORD_FILE, Export, ExportRecord, block_file
-from pipeline.serving.lookup import plan_blocks
-from pipeline.serving.table_file import Span, write_table
-from pipeline.serving.weights import RunWeights
-from pipeline.storage import Location
-from pipeline.versioned import write_versioned
+from crossfield.pipeline.config.model import build_model, spelt_out, user_model_file
+from crossfield.pipeline.data.manifest import Encoding
+from crossfield.pipeline.runs import Run
+from crossfield.pipeline.serving.layout import (
+    DENSE_FILE,
+    RECORD_FILE,
+    Export,
+    ExportRecord,
+    block_file,
+)
+from crossfield.pipeline.serving.lookup import plan_blocks
+from crossfield.pipeline.serving.table_file import Span, write_table
+from crossfield.pipeline.serving.weights import RunWeights
+from crossfield.pipeline.storage import Location
+from crossfield.pipeline.versioned import write_versioned
 
 
 def write_export(run: Run, folder: Path, int8: bool) -> dict[str, dict[str, Span]]:
@@ -37,6 +43,7 @@ def write_export(run: Run, folder: Path, int8: bool) -> dict[str, dict[str, Span
     record = ExportRecord(
         run=run.folder.name,
         model=name,
+        model_file_version=choice.file_version,
         options=spelt_out(choice).options,
         loss=settings.train.loss,
         evaluation=settings.evaluation,

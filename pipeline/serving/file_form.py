@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from pipeline.config.schema import Schema
-from pipeline.config.validation import validate
-from pipeline.errors import UserError, suggestion
+from crossfield.pipeline.config.schema import Schema
+from crossfield.pipeline.config.validation import validate
+from crossfield.pipeline.errors import UserError, suggestion
 
 KEYS = ("encoding", "separator", "header", "quoted", "decimal", "pad_short_rows")
 
@@ -18,7 +18,7 @@ def with_file_form(schema: Schema, overrides: Sequence[str]) -> Schema:
             f"{stray[0]} is neither the input nor a data.KEY=value. "
             "For several files, give their folder, or a pattern in quotes: 'logs/*.csv'."
         )
-    from pipeline.config.load import flatten, parse_overrides  # slow to import
+    from crossfield.pipeline.config.load import flatten, parse_overrides  # slow to import
 
     given, allowed = flatten(parse_overrides(overrides)), [f"data.{key}" for key in KEYS]
     for key in given.keys() - allowed:

@@ -15,13 +15,13 @@ from urllib.parse import quote
 
 from pydantic import BaseModel
 
-from pipeline.config.evaluation import EvaluationSettings
-from pipeline.config.model import user_model_file
-from pipeline.config.settings import ModelChoice
-from pipeline.errors import UserError
-from pipeline.runs import Run
-from pipeline.storage import Location
-from pipeline.versioned import read_versioned
+from crossfield.pipeline.config.evaluation import EvaluationSettings
+from crossfield.pipeline.config.model import user_model_file
+from crossfield.pipeline.config.settings import ModelChoice
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.runs import ModelRecord, Run
+from crossfield.pipeline.storage import Location
+from crossfield.pipeline.versioned import read_versioned
 
 RECORD_FILE, DENSE_FILE, ONNX_FILE = "export.json", "dense.safetensors", "model.onnx"
 Loss = Literal["logistic", "squared"]
@@ -45,8 +45,7 @@ def block_file(block: Block) -> str:
     return f"tables/{quote(block.table, safe='')}-{block.width}.safetensors"
 
 
-class ExportRecord(BaseModel):
-    format_version: int = 1
+class ExportRecord(ModelRecord):
     run: str  # its name
     model: str  # a user's own is `model.py:Class`
     options: dict[str, Any]  # of the model, defaults included
@@ -69,7 +68,7 @@ class Export:
     def model_choice(self) -> ModelChoice:
         record = self.record()
         name = f"{self.folder}/{record.model}" if user_model_file(record.model) else record.model
-        return ModelChoice(name=name, **record.options)
+        return ModelChoice.stored(name, record.options, record.model_file_version)
 
 
 def find_trained(reference: str, workdir: str = "workdir") -> Run | Export:

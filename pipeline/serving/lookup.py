@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from models.base import Table
-from models.features import Bag, Field
-from pipeline.serving.layout import Block
+from crossfield.models.base import Table
+from crossfield.models.features import Bag, Field
+from crossfield.pipeline.serving.layout import Block
 
 # A block's numbers: `vectors` [rows, width], and `scales` [rows, 1] where the vectors are int8.
 Matrix = Mapping[str, Tensor]

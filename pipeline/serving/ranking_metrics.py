@@ -8,14 +8,14 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
-from pipeline.config.train import StageSettings
-from pipeline.data.manifest import FIRST_ID, Dataset, Manifest, Shard
-from pipeline.data.user_item.batches import pair_batch
-from pipeline.data.user_item.interactions import Interactions, Pairs, write_table
-from pipeline.serving.scorer import Scorer
-from pipeline.storage import Location
-from pipeline.training.task import TaskContext
-from pipeline.training.user_item.held_out import HeldOut
+from crossfield.pipeline.config.train import StageSettings
+from crossfield.pipeline.data.manifest import FIRST_ID, Dataset, Manifest, Shard
+from crossfield.pipeline.data.user_item.batches import pair_batch
+from crossfield.pipeline.data.user_item.interactions import Interactions, Pairs, write_table
+from crossfield.pipeline.serving.scorer import Scorer
+from crossfield.pipeline.storage import Location
+from crossfield.pipeline.training.task import TaskContext
+from crossfield.pipeline.training.user_item.held_out import HeldOut
 
 
 def ranking_metrics(scorer: Scorer, encoded: Iterable[pa.Table]) -> dict[str, Any]:

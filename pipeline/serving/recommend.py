@@ -8,19 +8,19 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from models.autorec import AutoRec
-from models.base import Inputs
-from models.features import Bag, Field
-from models.user_item import UserItemModel
-from pipeline.data.manifest import FIRST_ID
-from pipeline.data.raw.canonical import canonical_frame
-from pipeline.data.user_item.batches import pair_batch, reconstruction_batch
-from pipeline.data.user_item.interactions import Ids, Interactions
-from pipeline.data.user_item.titles import read_titles
-from pipeline.errors import UserError
-from pipeline.serving.onednn import OneDnnLinear
-from pipeline.serving.scorer import Scorer
-from pipeline.serving.tables import series_of
+from crossfield.models.base import Inputs
+from crossfield.models.collaborative.autorec import AutoRec
+from crossfield.models.collaborative.user_item import UserItemModel
+from crossfield.models.features import Bag, Field
+from crossfield.pipeline.data.manifest import FIRST_ID
+from crossfield.pipeline.data.raw.canonical import canonical_frame
+from crossfield.pipeline.data.user_item.batches import pair_batch, reconstruction_batch
+from crossfield.pipeline.data.user_item.interactions import Ids, Interactions
+from crossfield.pipeline.data.user_item.titles import read_titles
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.serving.onednn import OneDnnLinear
+from crossfield.pipeline.serving.scorer import Scorer
+from crossfield.pipeline.serving.tables import series_of
 
 TILE_USERS, TILE_ITEMS = 1024, 4096
 MOST_TOP = 10_000

@@ -6,11 +6,11 @@ from itertools import accumulate, pairwise
 
 import polars as pl
 
-from pipeline.config.schema import Schema
-from pipeline.data.raw.limits import MAX_COLUMNS
-from pipeline.errors import UserError
-from pipeline.serving.scorer import Scorer
-from pipeline.serving.tables import find_columns, series_of, to_frame
+from crossfield.pipeline.config.schema import Schema
+from crossfield.pipeline.data.raw.limits import MAX_COLUMNS
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.serving.scorer import Scorer
+from crossfield.pipeline.serving.tables import find_columns, series_of, to_frame
 
 Answer = list[float] | Exception
 

@@ -11,15 +11,15 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from models.base import Inputs
-from pipeline.config.model import build_model
-from pipeline.data.batch import Batch, example_of_each_id, model_bags
-from pipeline.data.encoder import Encoder
-from pipeline.runs import Run
-from pipeline.serving.layout import Block, Export, find_trained
-from pipeline.serving.lookup import Matrix, look_up
-from pipeline.serving.onednn import OneDnnLinear
-from pipeline.serving.weights import ExportWeights, RunWeights
+from crossfield.models.base import Inputs
+from crossfield.pipeline.config.model import build_model
+from crossfield.pipeline.data.batch import Batch, example_of_each_id, model_bags
+from crossfield.pipeline.data.encoder import Encoder
+from crossfield.pipeline.runs import Run
+from crossfield.pipeline.serving.layout import Block, Export, find_trained
+from crossfield.pipeline.serving.lookup import Matrix, look_up
+from crossfield.pipeline.serving.onednn import OneDnnLinear
+from crossfield.pipeline.serving.weights import ExportWeights, RunWeights
 
 BATCH_ROWS = 2048  # small enough for a deep model's activations to stay in cache
 
@@ -43,12 +43,12 @@ class Scorer:
         self.tables = list(weights.tables(self.model))
         self.history = None
         if self.model.task == "reconstruction":
-            from pipeline.data.user_item.batches import History
+            from crossfield.pipeline.data.user_item.batches import History
 
             self.history = History.open(source.encoding, self.model)
 
     @classmethod
-    def open(cls, reference: str, workdir: str = "workdir") -> "Scorer":
+    def open(cls, reference: str, workdir: str = "workdir") -> Scorer:
         """From an export's folder, a run's folder, or a run's name."""
         return cls(find_trained(reference, workdir))
 
@@ -59,7 +59,7 @@ class Scorer:
             return "rating"
         return "squared" if self.model.task == "click" and self.loss == "squared" else "logit"
 
-    def with_tables(self, tables: Iterable[tuple[Block, Matrix]]) -> "Scorer":
+    def with_tables(self, tables: Iterable[tuple[Block, Matrix]]) -> Scorer:
         twin = copy.copy(self)
         twin.tables = list(tables)
         return twin

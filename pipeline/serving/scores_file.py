@@ -9,8 +9,8 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline.errors import UserError
-from pipeline.storage import Location
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.storage import Location
 
 SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t", ".parquet": None, ".pq": None}
 HEADER_BYTES = 1 << 16

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pipeline.serving.layout import Block
+from crossfield.pipeline.serving.layout import Block
 
 ALIGNMENT = 64
 BYTES = {"F32": 4, "I8": 1}

@@ -8,11 +8,11 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from pipeline.config.schema import Column, Schema
-from pipeline.data.raw.canonical import canonical_frame
-from pipeline.data.raw.layout import Wanted
-from pipeline.data.raw.values import from_arrow
-from pipeline.errors import UserError
+from crossfield.pipeline.config.schema import Column, Schema
+from crossfield.pipeline.data.raw.canonical import canonical_frame
+from crossfield.pipeline.data.raw.layout import Wanted
+from crossfield.pipeline.data.raw.values import from_arrow
+from crossfield.pipeline.errors import UserError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -79,7 +79,7 @@ def series_of(name: str, cells: list[Any], column: Column) -> pl.Series:
         raise UserError(f"{name} {error}.") from error
 
 
-def _from_pandas(name: str, cells: "pd.Series", column: Column) -> pl.Series:
+def _from_pandas(name: str, cells: pd.Series, column: Column) -> pl.Series:
     if cells.dtype != object:
         with contextlib.suppress(pa.ArrowException):  # sparse, or categories of mixed types
             return from_arrow(pa.array(cells))

@@ -14,12 +14,12 @@ import torch
 from onnx.helper import make_tensor_value_info, np_dtype_to_tensor_dtype
 from torch import Tensor, nn
 
-from models.features import Bag, Features
-from pipeline.data.batch import Batch
-from pipeline.serving.layout import ONNX_FILE, block_file
-from pipeline.serving.onnx_operators import OPSET, extra_operators
-from pipeline.serving.scorer import Scorer
-from pipeline.serving.table_file import Span
+from crossfield.models.features import Bag, Features
+from crossfield.pipeline.data.batch import Batch
+from crossfield.pipeline.serving.layout import ONNX_FILE, block_file
+from crossfield.pipeline.serving.onnx_operators import OPSET, extra_operators
+from crossfield.pipeline.serving.scorer import Scorer
+from crossfield.pipeline.serving.table_file import Span
 
 TRACED_ROWS, CHECKED_ROWS = 5, (1, 17)
 LONG_BAG = 1000  # numbers in its vectors; from here on, a loop over the rows is the quicker sum

@@ -7,7 +7,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.data.manifest import UNSEEN_ID, Encoding
+from crossfield.pipeline.data.manifest import UNSEEN_ID, Encoding
 
 
 @dataclass
@@ -17,7 +17,7 @@ class UnseenCounts:
     unseen: Counter[str] = field(default_factory=Counter)
 
     @classmethod
-    def of(cls, encoded: pa.Table, encoding: Encoding) -> "UnseenCounts":
+    def of(cls, encoded: pa.Table, encoding: Encoding) -> UnseenCounts:
         counts = cls(encoded.num_rows)
         for each in encoding.fields:
             column = encoded[f"ids/{each.name}"]
@@ -26,7 +26,7 @@ class UnseenCounts:
             counts.unseen[each.name] = int((ids == UNSEEN_ID).sum())
         return counts
 
-    def add(self, other: "UnseenCounts") -> None:
+    def add(self, other: UnseenCounts) -> None:
         self.rows += other.rows
         self.values.update(other.values)
         self.unseen.update(other.unseen)

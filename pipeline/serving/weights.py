@@ -9,19 +9,19 @@ from safetensors import SafetensorError
 from safetensors.torch import load, load_file
 from torch import Tensor
 
-from models.base import Model
-from pipeline.errors import UserError
-from pipeline.runs import Run
-from pipeline.serving.layout import DENSE_FILE, Block, Export, block_file
-from pipeline.serving.lookup import Matrix, plan_blocks
-from pipeline.storage import Location
+from crossfield.models.base import Model
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.runs import Run
+from crossfield.pipeline.serving.layout import DENSE_FILE, Block, Export, block_file
+from crossfield.pipeline.serving.lookup import Matrix, plan_blocks
+from crossfield.pipeline.storage import Location
 
 CHUNK_NUMBERS = 1 << 24  # of a table, read from a checkpoint at a time
 
 
 class RunWeights:
     def __init__(self, run: Run) -> None:
-        from pipeline.checkpoints.store import best_checkpoint
+        from crossfield.pipeline.checkpoints.store import best_checkpoint
 
         self.checkpoint = best_checkpoint(run.checkpoints())
 

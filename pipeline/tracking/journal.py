@@ -7,11 +7,11 @@ import time
 import uuid
 from typing import Any
 
-from pipeline.errors import UserError
-from pipeline.storage import Location
-from pipeline.tracking.secrets import redact_values
+from crossfield.pipeline.config.base import FORMAT_VERSION
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.storage import Location
+from crossfield.pipeline.tracking.secrets import redact_values
 
-FORMAT_VERSION = 1
 FILE_NAME = "journal.jsonl"
 SECONDS_BETWEEN_UPLOADS = 20
 Record = dict[str, Any]

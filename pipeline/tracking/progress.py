@@ -8,7 +8,7 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from pipeline.events import (
+from crossfield.pipeline.events import (
     Evaluated,
     Event,
     Listener,
@@ -18,7 +18,7 @@ from pipeline.events import (
     Trained,
     Working,
 )
-from pipeline.tracking.secrets import redact
+from crossfield.pipeline.tracking.secrets import redact
 
 SECONDS_BETWEEN_LINES = 15
 

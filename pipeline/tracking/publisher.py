@@ -13,12 +13,12 @@ import yaml
 from mlflow.entities import Dataset, DatasetInput, Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 
-from pipeline.runs import MAIN_STAGE
-from pipeline.storage import Location
-from pipeline.tracking.journal import Record, read_journal
-from pipeline.tracking.plots import curves_png
-from pipeline.tracking.secrets import redact
-from pipeline.tracking.store import Store
+from crossfield.pipeline.runs import MAIN_STAGE
+from crossfield.pipeline.storage import Location
+from crossfield.pipeline.tracking.journal import Record, read_journal
+from crossfield.pipeline.tracking.plots import curves_png
+from crossfield.pipeline.tracking.secrets import redact
+from crossfield.pipeline.tracking.store import Store
 
 KEY_TAG = "crossfield.key"
 STATUSES = {"finished": "FINISHED", "failed": "FAILED", "stopped": "KILLED"}

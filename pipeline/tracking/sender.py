@@ -27,12 +27,12 @@ def main() -> None:
     sys.modules.update(dict.fromkeys(UNUSED_BY_CLIENT))  # type: ignore[arg-type]
     gc.disable()  # imports make many objects and little garbage
 
-    from pipeline.storage import Location
-    from pipeline.tracking.store import Store, prepare_client
+    from crossfield.pipeline.storage import Location
+    from crossfield.pipeline.tracking.store import Store, prepare_client
 
     store = Store(**inbox.get())
     prepare_client()
-    from pipeline.tracking.publisher import Publisher, describe_failure
+    from crossfield.pipeline.tracking.publisher import Publisher, describe_failure
 
     if store.file:
         try:

@@ -10,12 +10,12 @@ import threading
 from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
-from pipeline.config.settings import Settings
-from pipeline.storage import Location
-from pipeline.tracking.store import Store
+from crossfield.pipeline.config.settings import Settings
+from crossfield.pipeline.package import PACKAGE
+from crossfield.pipeline.storage import Location
+from crossfield.pipeline.tracking.store import Store
 
 SERVER_PATIENCE = 8  # seconds that the end of a run waits for a server
 LOCAL_PATIENCE = 120  # for this machine's own work, which is only slow when the machine is busy
@@ -58,9 +58,10 @@ class _SendingSession(Session):
         self._news = threading.Condition()
         self._loaded = self._exited = self._unresponsive = False
         self._runs: dict[str, dict[str, Any]] = {}  # by folder: run_id, finished, error
-        roots = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
+        roots = [str(PACKAGE.parent), *filter(None, [os.environ.get("PYTHONPATH")])]
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "pipeline.tracking.sender"],  # -P: not the user's folder
+            # -P keeps the user's folder off the path.
+            [sys.executable, "-P", "-m", "crossfield.pipeline.tracking.sender"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

@@ -10,9 +10,9 @@ from urllib.parse import unquote
 
 from filelock import FileLock
 
-from pipeline.config.tracking import SQLITE, TrackingSettings
-from pipeline.storage import Location
-from pipeline.tracking.secrets import USER_INFO, redact
+from crossfield.pipeline.config.tracking import SQLITE, TrackingSettings
+from crossfield.pipeline.storage import Location
+from crossfield.pipeline.tracking.secrets import USER_INFO, redact
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -39,7 +39,7 @@ class Store:
     artifacts: str | None  # None: a server chooses
 
     @classmethod
-    def of(cls, tracking: TrackingSettings, workdir: str) -> "Store":
+    def of(cls, tracking: TrackingSettings, workdir: str) -> Store:
         uri = tracking.chosen_uri or SQLITE + str(_sqlite_folder(workdir) / "mlflow.db")
         if uri.startswith(SQLITE):
             database = Path(uri.removeprefix(SQLITE)).absolute()
@@ -56,7 +56,7 @@ class Store:
         return Path(self.uri.removeprefix(SQLITE)) if self.uri.startswith(SQLITE) else None
 
     @cached_property
-    def client(self) -> "MlflowClient":
+    def client(self) -> MlflowClient:
         prepare_client()
         from mlflow import MlflowClient
 

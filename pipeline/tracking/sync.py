@@ -1,13 +1,13 @@
 """Sends journals that MLflow missed."""
 
-from pipeline.config.tracking import TrackingSettings
-from pipeline.config.validation import validate
-from pipeline.errors import UserError
-from pipeline.events import Listener, Notice, ignore
-from pipeline.runs import Run
-from pipeline.storage import Location
-from pipeline.tracking.journal import FILE_NAME, read_journal
-from pipeline.tracking.store import Store, prepare_client
+from crossfield.pipeline.config.tracking import TrackingSettings
+from crossfield.pipeline.config.validation import validate
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.events import Listener, Notice, ignore
+from crossfield.pipeline.runs import Run
+from crossfield.pipeline.storage import Location
+from crossfield.pipeline.tracking.journal import FILE_NAME, read_journal
+from crossfield.pipeline.tracking.store import Store, prepare_client
 
 COMPARISONS, SEARCHES = "comparisons", "tuning"  # beside a workdir's `runs`
 
@@ -18,7 +18,7 @@ def sync(
     """Send one run, or all of a workdir's, to `uri` or to its own store. Gives the MLflow ids."""
     folders = _folders(reference, workdir)
     prepare_client()
-    from pipeline.tracking.publisher import Publisher, describe_failure
+    from crossfield.pipeline.tracking.publisher import Publisher, describe_failure
 
     sent = {}
     for folder in folders:

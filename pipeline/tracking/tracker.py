@@ -7,16 +7,17 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from functools import cache
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
-from pipeline.config.settings import Settings
-from pipeline.data.manifest import SPLITS, Dataset
-from pipeline.events import Event, Working
-from pipeline.runs import Run
-from pipeline.storage import Location
-from pipeline.tracking.journal import FORMAT_VERSION, Journal, read_journal
-from pipeline.tracking.session import tracking_session
+from crossfield.pipeline.config.base import FORMAT_VERSION
+from crossfield.pipeline.config.settings import Settings
+from crossfield.pipeline.data.manifest import SPLITS, Dataset
+from crossfield.pipeline.events import Event, Working
+from crossfield.pipeline.package import PACKAGE
+from crossfield.pipeline.runs import Run
+from crossfield.pipeline.storage import Location
+from crossfield.pipeline.tracking.journal import Journal, read_journal
+from crossfield.pipeline.tracking.session import tracking_session
 
 
 class Tracker:
@@ -78,7 +79,7 @@ def track_folder(
         session.follow(folder)
         try:
             yield tracker
-        except (KeyboardInterrupt, SystemExit):
+        except KeyboardInterrupt, SystemExit:
             journal.write("Closed", status="stopped")
             raise
         except BaseException as error:
@@ -100,14 +101,14 @@ def close_abandoned(folder: Location) -> None:
 def _user() -> str:
     try:
         return getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
+    except KeyError, OSError:  # a container's user may have no name
         return "unknown"
 
 
 @cache
 def _code_version() -> dict[str, Any]:
     code: dict[str, Any] = {"version": version("crossfield")}
-    root = Path(__file__).parents[2]
+    root = PACKAGE.parent
     git = ["git", "--no-optional-locks", f"--git-dir={root}/.git", f"--work-tree={root}"]
     with contextlib.suppress(OSError, subprocess.CalledProcessError):
         commit, changes = (

@@ -9,9 +9,9 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from pipeline.config.tracking import TrackingSettings
-from pipeline.errors import UserError
-from pipeline.tracking.store import Store, prepare_client
+from crossfield.pipeline.config.tracking import TrackingSettings
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.tracking.store import Store, prepare_client
 
 HOST = "127.0.0.1"
 MAIN_SCORES = r"(test|valid_best)/(auc|rmse|hr_at_\d+|ndcg_at_\d+)|test/logloss"

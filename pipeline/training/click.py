@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 from torch import Tensor
 
-from pipeline.data.batch import Batch
-from pipeline.data.encoder import Encoder
-from pipeline.data.loader import Loader
-from pipeline.data.manifest import Split
-from pipeline.training import objectives
-from pipeline.training.metrics.click import ClickMetrics
-from pipeline.training.task import Evaluation, Scorer, TaskContext
+from crossfield.pipeline.data.batch import Batch
+from crossfield.pipeline.data.encoder import Encoder
+from crossfield.pipeline.data.loader import Loader
+from crossfield.pipeline.data.manifest import Split
+from crossfield.pipeline.training import objectives
+from crossfield.pipeline.training.metrics.click import ClickMetrics
+from crossfield.pipeline.training.task import Evaluation, Scorer, TaskContext
 
 LEAST_EVALUATION_ROWS = 2048  # in a rank's batch
 

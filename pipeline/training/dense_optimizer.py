@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 
-from models.base import Model
-from pipeline.checkpoints.checkpoint import Checkpoint
-from pipeline.checkpoints.regions import Region
-from pipeline.config.train import DenseOptimizer as Settings
+from crossfield.models.base import Model
+from crossfield.pipeline.checkpoints.checkpoint import Checkpoint
+from crossfield.pipeline.checkpoints.regions import Region
+from crossfield.pipeline.config.train import DenseOptimizer as Settings
 
 _CLASSES: dict[str, Any] = {
     "adam": torch.optim.Adam,

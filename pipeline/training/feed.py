@@ -9,10 +9,10 @@ from torch import Tensor
 from torchrec import KeyedJaggedTensor
 from torchrec.streamable import Pipelineable
 
-from models.base import Model
-from pipeline.data.batch import Batch, example_of_each_id, model_bags
-from pipeline.embedding.collections import jagged_ids, rows_of
-from pipeline.embedding.layout import Pack
+from crossfield.models.base import Model
+from crossfield.pipeline.data.batch import Batch, example_of_each_id, model_bags
+from crossfield.pipeline.embedding.collections import jagged_ids, rows_of
+from crossfield.pipeline.embedding.layout import Pack
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Feed(Pipelineable):
         packs: Sequence[Pack],
         generator: torch.Generator | None,
         equal_rows: bool,
-    ) -> "Feed":
+    ) -> Feed:
         """With `equal_rows`, every rank calls this, and their lookups are padded to one size."""
         bags = model_bags(model, batch, generator)
         rows = [rows_of(pack, bags) for pack in packs]
@@ -45,7 +45,7 @@ class Feed(Pipelineable):
         examples = {name: example_of_each_id(bags[name]) for name in unpooled}
         return cls(ids, rows, batch.dense, examples, batch.labels, batch.weights, batch.global_rows)
 
-    def to(self, device: torch.device, non_blocking: bool = False) -> "Feed":
+    def to(self, device: torch.device, non_blocking: bool = False) -> Feed:
         if device.type == "cpu":
             return self
         return self._map(lambda part: part.pin_memory().to(device, non_blocking=non_blocking))
@@ -53,7 +53,7 @@ class Feed(Pipelineable):
     def record_stream(self, stream: torch.Stream) -> None:
         self._map(lambda part: part.record_stream(stream))
 
-    def _map(self, change: Callable[[Any], Any]) -> "Feed":
+    def _map(self, change: Callable[[Any], Any]) -> Feed:
         return replace(
             self,
             ids=[change(ids) for ids in self.ids],

@@ -3,13 +3,10 @@
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TypeVar
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
-
-Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -30,7 +27,7 @@ class Meter:
         self._losses: list[Tensor] = []
         self._rows, self._waited = 0, 0.0
 
-    def timed(self, items: Iterator[Item]) -> Iterator[Item]:
+    def timed[Item](self, items: Iterator[Item]) -> Iterator[Item]:
         while True:
             asked = time.perf_counter()
             item = next(items, None)

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 from torchrec import KeyedTensor
 
-from models.base import Inputs, Model
-from pipeline.embedding.collections import build_collections, in_field_order
-from pipeline.embedding.layout import Pack
-from pipeline.errors import UserError
-from pipeline.training.feed import Feed
+from crossfield.models.base import Inputs, Model
+from crossfield.pipeline.embedding.collections import build_collections, in_field_order
+from crossfield.pipeline.embedding.layout import Pack
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.training.feed import Feed
 
 NOT_FINITE = (
     "The loss is not finite, so training stopped before this step reached the tables. "
@@ -36,7 +36,7 @@ class Head(nn.Module):
         self._compiled = torch.compile(self._outputs)
 
     def forward(self, pooled: list[KeyedTensor], feed: Feed) -> tuple[Tensor | None, Tensor]:
-        rows = list(map(in_field_order, self.packs, pooled, feed.rows))
+        rows = list(map(in_field_order, self.packs, pooled, feed.rows, strict=True))
         if not self.training:
             return None, self._outputs(rows, feed.dense, feed.examples)
         run: Callable[..., Tensor] = self._outputs

@@ -5,18 +5,18 @@ from typing import Any
 
 import torch
 
-from pipeline.checkpoints.checkpoint import Checkpoint
-from pipeline.checkpoints.store import (
+from crossfield.pipeline.checkpoints.checkpoint import Checkpoint
+from crossfield.pipeline.checkpoints.store import (
     best_checkpoint,
     best_of,
     last_whole_checkpoint,
     saved_checkpoints,
 )
-from pipeline.config.model import build_model
-from pipeline.config.stages import Stage, stages_of
-from pipeline.events import Evaluated
-from pipeline.runs import Run
-from pipeline.training.trainer import Session, Trainer
+from crossfield.pipeline.config.model import build_model
+from crossfield.pipeline.config.stages import Stage, stages_of
+from crossfield.pipeline.events import Evaluated
+from crossfield.pipeline.runs import Run
+from crossfield.pipeline.training.trainer import Session, Trainer
 
 
 def run_stages(session: Session, test: bool) -> dict[str, Any]:

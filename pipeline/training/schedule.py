@@ -1,8 +1,8 @@
 """When a stage validates and stops, and how its learning rates move."""
 
-from pipeline.checkpoints.checkpoint import Progress
-from pipeline.config.train import StageSettings
-from pipeline.training.task import Task
+from crossfield.pipeline.checkpoints.checkpoint import Progress
+from crossfield.pipeline.config.train import StageSettings
+from crossfield.pipeline.training.task import Task
 
 LONG_EPOCH_STEPS = 2000  # a longer epoch gets a validation for each so many steps
 MOST_VALIDATIONS_IN_EPOCH = 10

@@ -13,21 +13,21 @@ from torch.distributed.remote_device import _remote_device
 from torchrec.distributed import DistributedModelParallel, TrainPipelineSparseDist
 from torchrec.distributed.model_parallel import DefaultDataParallelWrapper
 
-from pipeline.checkpoints.checkpoint import DENSE, Checkpoint
-from pipeline.checkpoints.regions import Region
-from pipeline.config.stages import Stage
-from pipeline.data.batch import Batch
-from pipeline.data.manifest import Encoding
-from pipeline.embedding.layout import pack_tables
-from pipeline.embedding.optimizer import SparseOptimizer
-from pipeline.embedding.planning import Cluster, Sharder, TablePlan, plan_tables
-from pipeline.embedding.shards import LocalTables
-from pipeline.ranks import from_all_ranks
-from pipeline.serving.onednn import OneDnnLinear
-from pipeline.training.dense_optimizer import DenseOptimizer
-from pipeline.training.feed import Feed
-from pipeline.training.network import Network
-from pipeline.training.worker import Worker
+from crossfield.pipeline.checkpoints.checkpoint import DENSE, Checkpoint
+from crossfield.pipeline.checkpoints.regions import Region
+from crossfield.pipeline.config.stages import Stage
+from crossfield.pipeline.data.batch import Batch
+from crossfield.pipeline.data.manifest import Encoding
+from crossfield.pipeline.embedding.layout import pack_tables
+from crossfield.pipeline.embedding.optimizer import SparseOptimizer
+from crossfield.pipeline.embedding.planning import Cluster, Sharder, TablePlan, plan_tables
+from crossfield.pipeline.embedding.shards import LocalTables
+from crossfield.pipeline.ranks import from_all_ranks
+from crossfield.pipeline.serving.onednn import OneDnnLinear
+from crossfield.pipeline.training.dense_optimizer import DenseOptimizer
+from crossfield.pipeline.training.feed import Feed
+from crossfield.pipeline.training.network import Network
+from crossfield.pipeline.training.worker import Worker
 
 
 def plan_stage(stage: Stage, encoding: Encoding, cluster: Cluster) -> tuple[Network, TablePlan]:

@@ -6,11 +6,11 @@ from typing import Any, Protocol
 
 from torch import Tensor
 
-from models.base import Model
-from pipeline.config.evaluation import EvaluationSettings
-from pipeline.config.train import StageSettings
-from pipeline.data.batch import Batch
-from pipeline.data.manifest import Dataset, Split
+from crossfield.models.base import Model
+from crossfield.pipeline.config.evaluation import EvaluationSettings
+from crossfield.pipeline.config.train import StageSettings
+from crossfield.pipeline.data.batch import Batch
+from crossfield.pipeline.data.manifest import Dataset, Split
 
 # The model's fp32 outputs, on the CPU. Every rank calls it equally often, if need be with no rows.
 Scorer = Callable[[Batch], Tensor]

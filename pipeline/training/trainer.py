@@ -8,24 +8,31 @@ from dataclasses import dataclass
 
 import torch
 
-from pipeline.checkpoints.checkpoint import Progress
-from pipeline.checkpoints.store import save_checkpoint
-from pipeline.config.settings import Settings
-from pipeline.config.stages import Stage
-from pipeline.data.batch import Batch
-from pipeline.data.manifest import Dataset, Split
-from pipeline.errors import Stopped
-from pipeline.events import Evaluated, Listener, StageEnded, StageStarted, Trained, Working
-from pipeline.runs import Run
-from pipeline.training.click import ClickTask, SurrogateTask
-from pipeline.training.feed import Feed
-from pipeline.training.meter import Meter
-from pipeline.training.schedule import Schedule
-from pipeline.training.sharded_model import ShardedModel
-from pipeline.training.task import Evaluation, Task, TaskContext
-from pipeline.training.user_item.ranking import RankingTask
-from pipeline.training.user_item.rating import RatingTask, ReconstructionTask
-from pipeline.training.worker import Worker
+from crossfield.pipeline.checkpoints.checkpoint import Progress
+from crossfield.pipeline.checkpoints.store import save_checkpoint
+from crossfield.pipeline.config.settings import Settings
+from crossfield.pipeline.config.stages import Stage
+from crossfield.pipeline.data.batch import Batch
+from crossfield.pipeline.data.manifest import Dataset, Split
+from crossfield.pipeline.errors import Stopped
+from crossfield.pipeline.events import (
+    Evaluated,
+    Listener,
+    StageEnded,
+    StageStarted,
+    Trained,
+    Working,
+)
+from crossfield.pipeline.runs import Run
+from crossfield.pipeline.training.click import ClickTask, SurrogateTask
+from crossfield.pipeline.training.feed import Feed
+from crossfield.pipeline.training.meter import Meter
+from crossfield.pipeline.training.schedule import Schedule
+from crossfield.pipeline.training.sharded_model import ShardedModel
+from crossfield.pipeline.training.task import Evaluation, Task, TaskContext
+from crossfield.pipeline.training.user_item.ranking import RankingTask
+from crossfield.pipeline.training.user_item.rating import RatingTask, ReconstructionTask
+from crossfield.pipeline.training.worker import Worker
 
 TASKS: dict[str, Callable[[TaskContext], Task]] = {
     "click": ClickTask,

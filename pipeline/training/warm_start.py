@@ -2,11 +2,11 @@
 
 from dataclasses import asdict
 
-from pipeline.config.model import build_model, model_settings
-from pipeline.config.settings import ModelChoice, Settings
-from pipeline.data.manifest import UNSEEN_ID, Dataset, Encoding
-from pipeline.errors import UserError
-from pipeline.runs import Run
+from crossfield.pipeline.config.model import build_model, model_settings
+from crossfield.pipeline.config.settings import ModelChoice, Settings
+from crossfield.pipeline.data.manifest import UNSEEN_ID, Dataset, Encoding
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.runs import Run
 
 MAY_CHANGE = {"dropout"}  # no weight depends on it
 
@@ -47,7 +47,7 @@ def _derived_ids(choice: ModelChoice, encoding: Encoding) -> dict[str, list[int]
     """The ids that the model itself makes, such as crosses, for a row that any vocabulary has."""
     import torch
 
-    from models.features import Bag
+    from crossfield.models.features import Bag
 
     features = encoding.features()
     bags = {field.name: Bag(torch.tensor([UNSEEN_ID])) for field in features.fields}

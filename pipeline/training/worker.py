@@ -12,8 +12,8 @@ import psutil
 import torch
 import torch.distributed as dist
 
-from pipeline.errors import UserError
-from pipeline.ranks import from_all_ranks
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.ranks import from_all_ranks
 
 
 def backend_for(device: str) -> str:
@@ -28,7 +28,7 @@ class Worker:
     device: torch.device
 
     @classmethod
-    def of_group(cls, device: torch.device, threads: int | None) -> "Worker":
+    def of_group(cls, device: torch.device, threads: int | None) -> Worker:
         """This process, in a group that is already made."""
         if device.type == "cuda":
             torch.cuda.set_device(device)

@@ -4,8 +4,8 @@ import kubernetes_validate
 import pytest
 import yaml
 
-from jobs.environment import ROOT
-from pipeline.config.load import load_settings
+from crossfield.pipeline.config.load import load_settings
+from tests.docs.pages import ROOT
 
 
 def manifests(name):

@@ -7,10 +7,10 @@ import sys
 
 import pytest
 
-from pipeline.checkpoints.store import saved_checkpoints
-from pipeline.data.synth import write_criteo
-from pipeline.runs import Run
-from pipeline.storage import Location
+from crossfield.pipeline.checkpoints.store import saved_checkpoints
+from crossfield.pipeline.data.synth import write_criteo
+from crossfield.pipeline.runs import Run
+from crossfield.pipeline.storage import Location
 from tests.cluster.support import (
     CROSSFIELD,
     PATIENCE,
@@ -60,7 +60,9 @@ def test_one_and_two_workers_train_the_same_tracked_model(folder):
 
 
 def test_what_other_code_prints_stays_out_of_the_json(folder):
-    (folder / "noisy.py").write_text("from models.lr import LR as Net\nprint('loaded')")
+    (folder / "noisy.py").write_text(
+        "from crossfield.models.click.lr import LR as Net\nprint('loaded')"
+    )
     settings = "data.path=log.tsv", "model.name=noisy.py:Net", "tracking.enabled=false"
     command = CROSSFIELD, "train", "criteo", *settings, "train.max_steps=1", "--json"
     with started(*command, cwd=folder) as process:

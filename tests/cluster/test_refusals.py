@@ -1,20 +1,16 @@
 """What is decided before anything starts: resources, shared storage, what `submit` ships."""
 
-import os
-import subprocess
-import sys
 from importlib.metadata import distributions, version
 
 import pytest
 
-from jobs import cluster
-from jobs.environment import ROOT
-from jobs.resources import Node, Resources, choose_resources
-from jobs.submit import submit
-from jobs.submit_package import pack
-from pipeline.config.load import load_settings
-from pipeline.config.train import TrainSettings
-from pipeline.errors import UserError
+from crossfield.jobs.ray import cluster
+from crossfield.jobs.ray.submit import submit
+from crossfield.jobs.ray.submit_package import pack
+from crossfield.jobs.training.resources import Node, Resources, choose_resources
+from crossfield.pipeline.config.load import load_settings
+from crossfield.pipeline.config.train import TrainSettings
+from crossfield.pipeline.errors import UserError
 
 HEAD, GPU_NODE = Node(0, 0), Node(32, 4)
 FULL_SIZE = [HEAD, Node(16, 0), GPU_NODE, GPU_NODE]
@@ -51,7 +47,7 @@ def test_more_than_can_ever_be_had_fails_with_the_numbers():
 def test_a_cluster_that_can_grow_needs_shared_stores(monkeypatch, overrides, message):
     monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
     monkeypatch.setenv(cluster.NODE_GROUPS, '[{"most": 2, "cpus": 32, "gpus": 4}]')
-    monkeypatch.setattr("jobs.ray_session.is_connected", lambda: True)
+    monkeypatch.setattr("crossfield.jobs.ray.session.is_connected", lambda: True)
     monkeypatch.setattr(cluster, "_nodes_up", lambda head_only=False: [HEAD])
     settings = load_settings("criteo", ["ray.address=auto", *overrides])
     with pytest.raises(UserError, match=message), cluster.cluster_session(settings):
@@ -145,13 +141,3 @@ def test_other_commands_keep_their_options_and_paths(folders):
 def test_mistakes_are_refused_before_connecting(folders, words, variables, message):
     with pytest.raises(UserError, match=message):
         submit(words, "no address", variables)
-
-
-def test_a_users_modules_first_on_the_path_hide_nothing(tmp_path):
-    """As under `ray job submit --working-dir .`."""
-    (tmp_path / "models.py").write_text("raise SystemExit('hidden')")
-    (tmp_path / "pipeline").mkdir()
-    code = "import jobs.cli, models; print(models.__file__)"
-    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
-    printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=environment)
-    assert printed.decode().strip() == str(ROOT / "models" / "__init__.py")

@@ -15,9 +15,8 @@ import psutil
 import pytest
 from pyarrow import fs
 
-from jobs.environment import ROOT
-from pipeline.data.synth import write_criteo
-from pipeline.storage import Location
+from crossfield.pipeline.data.synth import write_criteo
+from crossfield.pipeline.storage import Location
 from tests.cluster.support import (
     CROSSFIELD,
     PATIENCE,
@@ -27,14 +26,15 @@ from tests.cluster.support import (
     train_workers,
     wait_until,
 )
+from tests.docs.pages import ROOT
 from tests.support import free_port
 
 # Saved as models.py, which would hide Crossfield's `models` if it ever landed on the path.
 USER_MODELS = """
 import os, time
 import torch.distributed as dist
-from models.lr import LR
-from pipeline.errors import UserError
+from crossfield.models.click.lr import LR
+from crossfield.pipeline.errors import UserError
 
 class Slowed(LR):
     def forward(self, inputs):

@@ -4,13 +4,13 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from jobs.cli import build_app
-from jobs.compare.job import compare
-from jobs.train import resume
-from pipeline.errors import UserError
-from pipeline.events import Evaluated, StageStarted
-from pipeline.runs import Run
-from pipeline.tracking.journal import read_journal
+from crossfield.jobs.cli import build_app
+from crossfield.jobs.compare.job import compare
+from crossfield.jobs.training.job import resume
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.events import Evaluated, StageStarted
+from crossfield.pipeline.runs import Run
+from crossfield.pipeline.tracking.journal import read_journal
 from tests.support import small_config, write_small
 from tests.user_item.logs import tastes, write
 
@@ -57,9 +57,9 @@ def test_a_users_model_is_known_by_its_source_wherever_a_ray_job_puts_it(tmp_pat
         file.unlink()
         return steps
 
-    assert trained("first", "from models.lr import LR as Net") == [0]
-    assert trained("second", "from models.lr import LR as Net") == []
-    assert trained("third", "from models.lr import LR as Net  # changed") == [0]
+    assert trained("first", "from crossfield.models.click.lr import LR as Net") == [0]
+    assert trained("second", "from crossfield.models.click.lr import LR as Net") == []
+    assert trained("third", "from crossfield.models.click.lr import LR as Net  # changed") == [0]
 
 
 def test_an_interrupted_run_is_resumed(tmp_path):

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from jobs.compare.leaderboard import leaderboard
-from jobs.compare.report import leaderboard_text
-from pipeline.errors import UserError
+from crossfield.jobs.compare.leaderboard import leaderboard
+from crossfield.jobs.compare.report import leaderboard_text
+from crossfield.pipeline.errors import UserError
 
 
 def runs(valid, test=None, metric="auc"):

@@ -5,10 +5,10 @@ import sys
 
 import pytest
 
-from jobs.cli import COMMANDS
-from pipeline.config.load import load_settings, preset_names
-from pipeline.embedding import installation
-from pipeline.errors import UserError
+from crossfield.jobs.cli import COMMANDS
+from crossfield.pipeline.config.load import load_settings, preset_names
+from crossfield.pipeline.embedding import installation
+from crossfield.pipeline.errors import UserError
 from tests.support import train_small
 
 
@@ -74,17 +74,23 @@ def test_a_mistake_is_named_before_there_is_a_run(tmp_path, override, message):
     assert not (tmp_path / "runs").exists()
 
 
+TORCH = installation.installed("torch").partition("+")[0]
+FBGEMM = installation.installed("fbgemm-gpu-cpu") or installation.installed("fbgemm-gpu")
+
+
 @pytest.mark.parametrize(
     ("fbgemm", "message"),
     [
         ({}, "no FBGEMM"),
-        ({"fbgemm-gpu": "1.8.0"}, "pip install fbgemm-gpu-cpu==1.8.0"),
-        ({"fbgemm-gpu-cpu": "1.9.0"}, "pip install fbgemm-gpu-cpu==1.8.0"),
-        ({"fbgemm-gpu-cpu": "1.8.0", "fbgemm-gpu": "1.8.0"}, "pip uninstall"),
+        ({"fbgemm-gpu": FBGEMM}, "pip install 'fbgemm-gpu-cpu=="),
+        ({"fbgemm-gpu-cpu": "1.8.0"}, "pip install 'fbgemm-gpu-cpu=="),
+        ({"fbgemm-gpu-cpu": FBGEMM, "fbgemm-gpu": FBGEMM}, "pip uninstall"),
+        ({"fbgemm-gpu-cpu": FBGEMM, "torchrec": "1.8.0"}, "--no-deps 'torchrec=="),
+        ({"fbgemm-gpu-cpu": FBGEMM, "torch": "2.13.0"}, "pip install 'torch=="),
     ],
 )
 def test_a_missing_or_mismatched_fbgemm_gets_its_fix(monkeypatch, fbgemm, message):
-    packages = {"torch": "2.13.0+cpu", "torchrec": "1.8.0", **fbgemm}
+    packages = {"torch": f"{TORCH}+cpu", "torchrec": installation.installed("torchrec"), **fbgemm}
     monkeypatch.setattr(installation, "installed", packages.get)
     with pytest.raises(UserError, match=message):
         installation.check_packages()
@@ -92,7 +98,7 @@ def test_a_missing_or_mismatched_fbgemm_gets_its_fix(monkeypatch, fbgemm, messag
 
 def test_help_and_a_wrong_key_load_no_heavy_library():
     def run(*arguments):
-        code = "from jobs.cli import main; main()"
+        code = "from crossfield.jobs.cli import main; main()"
         command = [sys.executable, "-X", "importtime", "-c", code, *arguments]
         done = subprocess.run(command, capture_output=True, text=True)
         imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from pipeline.data.synth import write_criteo
-from pipeline.storage import Location
+from crossfield.pipeline.data.synth import write_criteo
+from crossfield.pipeline.storage import Location
 from tests.user_item.logs import tastes, write
 
 ROOT = Path(__file__).parents[2]

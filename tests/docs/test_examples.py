@@ -15,14 +15,14 @@ import pandas as pd
 import pytest
 import typer
 
-from jobs.cli import build_app
-from jobs.submit_package import COMMANDS as SUBMITTED
-from jobs.train import resumed_settings
-from jobs.tune.space import extremes_of, read_space
-from pipeline.config.load import load_settings
-from pipeline.config.model import model_settings
-from pipeline.config.settings import Settings
-from pipeline.config.yaml_text import parse_yaml
+from crossfield.jobs.cli import build_app
+from crossfield.jobs.ray.submit_package import COMMANDS as SUBMITTED
+from crossfield.jobs.training.job import resumed_settings
+from crossfield.jobs.tune.space import extremes_of, read_space
+from crossfield.pipeline.config.load import load_settings
+from crossfield.pipeline.config.model import model_settings
+from crossfield.pipeline.config.settings import Settings
+from crossfield.pipeline.config.yaml_text import parse_yaml
 from tests.docs.pages import PAGES, ROOT, ROWS, blocks, commands, write_inputs
 
 SHELLS = ("sh", "bash")
@@ -83,7 +83,7 @@ def check_other_program(words):
         assert importlib.util.find_spec(words[2])
     elif words[0].startswith("CROSSFIELD_"):
         name, _, value = words[0].partition("=")
-        assert json.loads(value) and name in (ROOT / "jobs/cluster.py").read_text()
+        assert json.loads(value) and name in (ROOT / "jobs/ray/cluster.py").read_text()
     elif words[0] == "curl":
         assert json.loads(words[words.index("-d") + 1])["rows"]
     else:

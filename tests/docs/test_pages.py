@@ -2,8 +2,8 @@ import re
 
 import pytest
 
+from crossfield.jobs.cli import COMMANDS
 from docs import make_settings
-from jobs.cli import COMMANDS
 from tests.docs.pages import PAGES, ROOT, prose
 
 

@@ -14,8 +14,8 @@ import numpy as np
 import polars as pl
 
 import crossfield
-from jobs.train import train
-from pipeline.config.load import load_settings
+from crossfield.jobs.training.job import train
+from crossfield.pipeline.config.load import load_settings
 from tests.formats.readings import MADE_IN, READINGS, unpacked
 from tests.support import COLUMNS, train_on_ranks, write_small
 from tests.user_item.logs import tastes, write

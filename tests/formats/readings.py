@@ -7,15 +7,15 @@ import polars as pl
 import torch
 
 import crossfield
-from jobs.train import resume, train
-from pipeline.checkpoints.store import saved_checkpoints
-from pipeline.config.load import merge
-from pipeline.config.settings import Settings
-from pipeline.data.encoder import Encoder
-from pipeline.data.loader import Loader
-from pipeline.data.manifest import SPLITS, Dataset
-from pipeline.runs import Run
-from pipeline.storage import Location
+from crossfield.jobs.training.job import resume, train
+from crossfield.pipeline.checkpoints.store import saved_checkpoints
+from crossfield.pipeline.config.load import merge
+from crossfield.pipeline.config.settings import Settings
+from crossfield.pipeline.data.encoder import Encoder
+from crossfield.pipeline.data.loader import Loader
+from crossfield.pipeline.data.manifest import SPLITS, Dataset
+from crossfield.pipeline.runs import Run
+from crossfield.pipeline.storage import Location
 
 MADE_IN = Path("/srv/crossfield")
 

@@ -9,8 +9,8 @@ import polars as pl
 import pytest
 
 import crossfield
-from pipeline.errors import UserError
-from pipeline.tracking.sync import sync
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.tracking.sync import sync
 from tests.formats.readings import (
     READINGS,
     dataset_contents,

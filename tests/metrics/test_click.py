@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from scipy.special import expit
 from sklearn import metrics as sk
 
-from pipeline.errors import UserError
-from pipeline.training.metrics.click import MAX_SLICES, ClickMetrics
-from pipeline.training.metrics.tally import ENTRY, Tally
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.training.metrics.click import MAX_SLICES, ClickMetrics
+from crossfield.pipeline.training.metrics.tally import ENTRY, Tally
 
 
 def sample(rows, seed=0, decimals=6):

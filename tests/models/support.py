@@ -2,11 +2,11 @@
 
 import torch
 
-from models.base import Inputs
-from models.features import Features, Field
-from models.registry import MODELS
-from pipeline.config.model import build_model, model_class
-from pipeline.config.settings import ModelChoice
+from crossfield.models.base import Inputs
+from crossfield.models.features import Features, Field
+from crossfield.models.registry import MODELS
+from crossfield.pipeline.config.model import build_model, model_class
+from crossfield.pipeline.config.settings import ModelChoice
 
 CLICK_MODELS = [name for name in MODELS if model_class(name).task == "click"]
 CATEGORICAL = Features(

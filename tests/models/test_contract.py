@@ -3,10 +3,10 @@
 import pytest
 import torch
 
-from models.base import Inputs
-from models.features import Features, Field
-from pipeline.config.model import model_class
-from pipeline.errors import UserError
+from crossfield.models.base import Inputs
+from crossfield.models.features import Features, Field
+from crossfield.pipeline.config.model import model_class
+from crossfield.pipeline.errors import UserError
 from tests.models.support import CATEGORICAL, CLICK_MODELS, random_inputs, small_model
 
 

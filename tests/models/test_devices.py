@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch._subclasses import FakeTensorMode
 
-from models.base import Inputs
+from crossfield.models.base import Inputs
 from tests.models.support import CLICK_MODELS, random_inputs, small_model
 
 

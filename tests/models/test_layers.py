@@ -5,9 +5,9 @@ from itertools import product
 import pytest
 import torch
 
-from models.features import Bag, Field
-from models.layers import BatchNorm, Dropout
-from models.layers.crosses import MULTIPLIER, PRIME, Cross
+from crossfield.models.features import Bag, Field
+from crossfield.models.layers import BatchNorm, Dropout
+from crossfield.models.layers.crosses import MULTIPLIER, PRIME, Cross
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

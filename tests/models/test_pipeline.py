@@ -10,11 +10,11 @@ import pytest
 from sklearn.metrics import roc_auc_score
 from typer.testing import CliRunner
 
-from jobs.cli import build_app
-from jobs.predict import predict
-from models.registry import MODELS
-from pipeline.runs import Run
-from pipeline.storage import Location
+from crossfield.jobs.cli import build_app
+from crossfield.jobs.scoring.predict import predict
+from crossfield.models.registry import MODELS
+from crossfield.pipeline.runs import Run
+from crossfield.pipeline.storage import Location
 from tests.models.support import CLICK_MODELS
 from tests.models.trained import RATES, TABLES, train_on_pairs
 from tests.support import train_small, write_small

@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch.nn.functional import one_hot
 
-from models.base import Inputs
-from models.features import Bag, Features, Field
+from crossfield.models.base import Inputs
+from crossfield.models.features import Bag, Features, Field
 from tests.models.support import in_float64, random_inputs, small_model
 
 SIZES = (3, 4, 2)

@@ -1,6 +1,6 @@
 """A quick recipe with which every click model learns the pair-only labels of `write_small`."""
 
-from pipeline.config.model import model_class
+from crossfield.pipeline.config.model import model_class
 from tests.support import train_small
 
 SIZES = {"dim": 8, "hidden": "[32]", "second_hidden": "[16]", "maps": "[8,4]", "head_dim": 4}

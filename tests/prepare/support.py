@@ -5,10 +5,10 @@ from unittest.mock import patch
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from jobs.prepare import prepare
-from pipeline.config.load import load_settings
-from pipeline.data.manifest import SPLITS
-from pipeline.data.prepare import counts, inputs, stage
+from crossfield.jobs.prepare import prepare
+from crossfield.pipeline.config.load import load_settings
+from crossfield.pipeline.data.manifest import SPLITS
+from crossfield.pipeline.data.prepare import counts, inputs, stage
 
 SIMPLE = {"y": "label", "a": "categorical"}
 

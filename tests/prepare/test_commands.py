@@ -3,10 +3,10 @@ import json
 import pytest
 from typer.testing import CliRunner
 
-from jobs.cli import build_app
-from pipeline.data.synth import write_criteo
-from pipeline.errors import UserError
-from pipeline.storage import Location
+from crossfield.jobs.cli import build_app
+from crossfield.pipeline.data.synth import write_criteo
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.storage import Location
 from tests.prepare.support import prepare_rows
 
 

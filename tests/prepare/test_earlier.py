@@ -2,10 +2,10 @@ import shutil
 
 import pytest
 
-from pipeline.errors import UserError
-from pipeline.runs import RunRecord
-from pipeline.storage import Location
-from pipeline.versioned import write_versioned
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.runs import RunRecord
+from crossfield.pipeline.storage import Location
+from crossfield.pipeline.versioned import write_versioned
 from tests.prepare.support import (
     ALL_TRAIN,
     prepare_rows,

@@ -14,13 +14,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline.data import values
-from pipeline.data.encoder import Encoder
-from pipeline.data.prepare import inputs, splits
-from pipeline.data.prepare.build import build_dataset
-from pipeline.data.raw.canonical import canonical_frame
-from pipeline.errors import UserError
-from pipeline.storage import Location
+from crossfield.pipeline.data import values
+from crossfield.pipeline.data.encoder import Encoder
+from crossfield.pipeline.data.prepare import inputs, splits
+from crossfield.pipeline.data.prepare.build import build_dataset
+from crossfield.pipeline.data.raw.canonical import canonical_frame
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.storage import Location
 from tests.prepare import oracles
 from tests.prepare.support import (
     ALL_TRAIN,
@@ -210,7 +210,7 @@ def test_scoring_encodes_rows_as_preparation_did(tmp_path):
 
 
 def test_preparation_imports_no_heavy_library():
-    code = "import json, sys, jobs.prepare; print(json.dumps([*sys.modules]))"
+    code = "import json, sys, crossfield.jobs.prepare; print(json.dumps([*sys.modules]))"
     modules = json.loads(subprocess.check_output([sys.executable, "-c", code]))
     assert not {"torch", "torchrec", "ray", "mlflow"} & {*modules}
 

@@ -7,14 +7,14 @@ import boto3
 import pytest
 from moto.server import ThreadedMotoServer
 
-from jobs.prepare import prepare
-from jobs.ray_session import ray_session
-from jobs.tasks import map_on_threads
-from pipeline.config.settings import RaySettings
-from pipeline.data.prepare import digest
-from pipeline.errors import UserError
-from pipeline.storage import Location
-from pipeline.tasks import stop_if_abandoned
+from crossfield.jobs.parallel import map_on_threads
+from crossfield.jobs.prepare import prepare
+from crossfield.jobs.ray.session import ray_session
+from crossfield.pipeline.config.settings import RaySettings
+from crossfield.pipeline.data.prepare import digest
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.parallel import stop_if_abandoned
+from crossfield.pipeline.storage import Location
 from tests.prepare.support import contents, numbered_rows, settings_for, small_tasks, write_csv
 
 COLUMNS = {"y": "label", "a": "categorical", "n": {"role": "dense", "bucket": True}}

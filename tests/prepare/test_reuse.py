@@ -11,12 +11,12 @@ from pathlib import Path
 
 import pytest
 
-from jobs.prepare import prepare
-from pipeline.data.prepare import digest, inputs, stage
-from pipeline.data.prepare.build import build_dataset
-from pipeline.errors import UserError
-from pipeline.events import Working
-from pipeline.storage import Location
+from crossfield.jobs.prepare import prepare
+from crossfield.pipeline.data.prepare import digest, inputs, stage
+from crossfield.pipeline.data.prepare.build import build_dataset
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.events import Working
+from crossfield.pipeline.storage import Location
 from tests.prepare.support import (
     NUMBERED,
     SIMPLE,
@@ -136,8 +136,8 @@ def test_a_disk_that_is_too_small_is_refused_first(settings, monkeypatch):
 KILLED = """
 import os, signal, sys
 from pyarrow import fs
-from jobs.prepare import prepare
-from pipeline.config.settings import Settings
+from crossfield.jobs.prepare import prepare
+from crossfield.pipeline.config.settings import Settings
 from tests.prepare.support import small_tasks
 
 class Dying(fs.LocalFileSystem):

@@ -1,8 +1,8 @@
 import pytest
 
-from jobs.prepare import prepare
-from pipeline.data.manifest import SPLITS
-from pipeline.errors import UserError
+from crossfield.jobs.prepare import prepare
+from crossfield.pipeline.data.manifest import SPLITS
+from crossfield.pipeline.errors import UserError
 from tests.prepare import oracles
 from tests.prepare.support import (
     ALL_TRAIN,

@@ -7,8 +7,8 @@ import time
 import polars  # noqa: F401  (its signal handler restarts waits)
 import pytest
 
-from jobs.tasks import TASKS_A_CPU, _ahead, map_on_threads
-from pipeline.tasks import stop_if_abandoned
+from crossfield.jobs.parallel import TASKS_A_CPU, _ahead, map_on_threads
+from crossfield.pipeline.parallel import stop_if_abandoned
 
 
 def test_ctrl_c_does_not_wait_for_a_long_task():

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline.data import values
-from pipeline.data.values import ValueTable, stable_hash
+from crossfield.pipeline.data import values
+from crossfield.pipeline.data.values import ValueTable, stable_hash
 from tests.prepare import oracles
 
 # Alike in length and in their first bytes, on both sides of the 12 that a view holds.

@@ -1,9 +1,9 @@
 import polars as pl
 
-from pipeline.config.schema import Schema
-from pipeline.data.raw.files import find_files
-from pipeline.data.raw.pieces import plan_pieces
-from pipeline.data.raw.reader import read_piece
+from crossfield.pipeline.config.schema import Schema
+from crossfield.pipeline.data.raw.files import find_files
+from crossfield.pipeline.data.raw.pieces import plan_pieces
+from crossfield.pipeline.data.raw.reader import read_piece
 
 CLICKS = {"click": "label", "price": "dense", "site": "categorical", "ad": "categorical"}
 

@@ -4,9 +4,9 @@ from decimal import Decimal
 import polars as pl
 import pytest
 
-from pipeline.data.raw.canonical import canonical_frame
-from pipeline.data.raw.limits import MAX_VALUES_IN_CELL
-from pipeline.errors import UserError
+from crossfield.pipeline.data.raw.canonical import canonical_frame
+from crossfield.pipeline.data.raw.limits import MAX_VALUES_IN_CELL
+from crossfield.pipeline.errors import UserError
 from tests.raw.support import schema_of
 
 MOMENT = datetime(2026, 5, 31, 14, 30, tzinfo=UTC)

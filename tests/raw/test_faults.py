@@ -5,11 +5,11 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from pipeline.config.schema import Schema
-from pipeline.config.validation import validate
-from pipeline.data.raw import blocks, rows
-from pipeline.data.raw.limits import MAX_COLUMNS, MAX_LINE_BYTES
-from pipeline.errors import UserError
+from crossfield.pipeline.config.schema import Schema
+from crossfield.pipeline.config.validation import validate
+from crossfield.pipeline.data.raw import blocks, rows
+from crossfield.pipeline.data.raw.limits import MAX_COLUMNS, MAX_LINE_BYTES
+from crossfield.pipeline.errors import UserError
 from tests.raw.support import read, schema_of, write
 
 BEFORE = b'click,price,site,ad\n\n1,2,"two\nlines",b\n' + b"0,1,a,b\n" * 60  # 64 lines

@@ -3,8 +3,8 @@ import os
 import polars as pl
 import pytest
 
-from pipeline.data.raw.files import find_files
-from pipeline.errors import UserError
+from crossfield.pipeline.data.raw.files import find_files
+from crossfield.pipeline.errors import UserError
 from tests.raw.support import read, schema_of, write
 
 DAYS = ["days/day_1.gz", "days/day_2.gz", "days/day_10.gz"]

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from pipeline.config.load import load_settings
-from pipeline.errors import UserError
+from crossfield.pipeline.config.load import load_settings
+from crossfield.pipeline.errors import UserError
 from tests.raw.support import CLICKS, read, schema_of, write
 
 ROWS = [(1, 2.5, "260", "00123456"), (0, None, None, "1234e567"), (0, 1200, "é", "true")]

@@ -7,10 +7,10 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
-from jobs.cli import build_app
-from pipeline.config.load import load_settings
-from pipeline.data.draft.config import draft_config
-from pipeline.errors import UserError
+from crossfield.jobs.cli import build_app
+from crossfield.pipeline.config.load import load_settings
+from crossfield.pipeline.data.draft.config import draft_config
+from crossfield.pipeline.errors import UserError
 from tests.raw.support import read, write
 
 ROWS = 300

@@ -10,10 +10,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pipeline.data.raw import blocks, dialect
-from pipeline.data.raw.files import find_files
-from pipeline.data.raw.pieces import plan_pieces
-from pipeline.data.raw.reader import read_piece
+from crossfield.pipeline.data.raw import blocks, dialect
+from crossfield.pipeline.data.raw.files import find_files
+from crossfield.pipeline.data.raw.pieces import plan_pieces
+from crossfield.pipeline.data.raw.reader import read_piece
 from tests.raw.support import read, schema_of, write
 
 cells = st.text('a,"\n', max_size=5)

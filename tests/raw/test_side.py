@@ -3,11 +3,16 @@ import shutil
 import polars as pl
 import pytest
 
-from pipeline.data.raw.canonical import canonical_frame
-from pipeline.data.raw.files import find_files
-from pipeline.data.raw.side import settle, side_table, store_side_files, with_stored_side_files
-from pipeline.errors import UserError
-from pipeline.storage import Location
+from crossfield.pipeline.data.raw.canonical import canonical_frame
+from crossfield.pipeline.data.raw.files import find_files
+from crossfield.pipeline.data.raw.side import (
+    settle,
+    side_table,
+    store_side_files,
+    with_stored_side_files,
+)
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.storage import Location
 from tests.raw.support import read, schema_of, write
 
 COLUMNS = {

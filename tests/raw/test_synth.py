@@ -3,9 +3,9 @@ import polars as pl
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from pipeline.config.load import load_settings
-from pipeline.data import synth
-from pipeline.storage import Location
+from crossfield.pipeline.config.load import load_settings
+from crossfield.pipeline.data import synth
+from crossfield.pipeline.storage import Location
 from tests.raw.support import read
 
 

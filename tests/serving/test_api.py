@@ -11,8 +11,8 @@ import pytest
 from pyarrow import csv
 
 import crossfield
-from pipeline.config.schema import Schema
-from pipeline.serving.tables import read_table
+from crossfield.pipeline.config.schema import Schema
+from crossfield.pipeline.serving.tables import read_table
 from tests.serving.helpers import train_pairs
 
 
@@ -99,9 +99,13 @@ def test_the_import_is_light_and_ignores_a_folder_without_code(tmp_path):
     assert (done.returncode, done.stdout) == (0, "\n")
 
 
-@pytest.mark.parametrize("file", ["models.py", "pipeline/__init__.py", "jobs.py"])
-def test_a_clashing_file_is_named(tmp_path, file):
-    (tmp_path / file).parent.mkdir(exist_ok=True)
-    (tmp_path / file).touch()
-    clash = tmp_path / file.removesuffix("/__init__.py")
-    assert f"ImportError: {clash} hides" in imported_in(tmp_path).stderr
+def test_the_users_own_modules_keep_their_names(tmp_path):
+    for file in ("models.py", "pipeline/__init__.py", "jobs.py"):
+        (tmp_path / file).parent.mkdir(exist_ok=True)
+        (tmp_path / file).write_text("OWNER = 'user'")
+    program = (
+        "import crossfield.jobs.cli, crossfield.models.registry, jobs, models, pipeline\n"
+        "print(jobs.OWNER, models.OWNER, pipeline.OWNER)"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)
+    assert printed == "user user user\n"

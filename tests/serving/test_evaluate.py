@@ -4,11 +4,11 @@ import pytest
 from sklearn.metrics import average_precision_score, log_loss, roc_auc_score
 
 import crossfield
-from jobs.commands import evaluate as evaluate_command
-from jobs.commands.recommend import _table
-from jobs.evaluate import evaluate
-from pipeline.errors import UserError
-from pipeline.serving.scorer import Scorer
+from crossfield.jobs.commands import evaluate as evaluate_command
+from crossfield.jobs.commands.recommend import _table
+from crossfield.jobs.scoring.evaluate import evaluate
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.serving.scorer import Scorer
 from tests.serving.helpers import train_clicks, train_pairs
 
 
@@ -63,7 +63,7 @@ def test_unlabelled_rows_and_unknown_slices_are_refused(shipped, tmp_path):
 def test_printed_values_cannot_break_lines_or_steer_the_terminal(shipped, monkeypatch, capsys):
     value, shown = "Malmö\n\x1b[2J", r"Malmö\n\x1b[2J"
     result = {"rows": 1, "metrics": {}, "slices": [{"value": value, "rows": 1}]}
-    monkeypatch.setattr("jobs.evaluate.evaluate", lambda *_: result)
+    monkeypatch.setattr("crossfield.jobs.scoring.evaluate.evaluate", lambda *_: result)
     evaluate_command.command(str(shipped.export), "rows.csv", slice_by="town")
     assert f"town={shown} " in capsys.readouterr().out
     assert _table([{"user": value, "title": value, "source": "popular"}]).count(shown) == 3

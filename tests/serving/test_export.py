@@ -14,18 +14,18 @@ from safetensors.torch import load_file
 from sklearn.metrics import roc_auc_score
 
 import crossfield
+from crossfield.jobs.scoring import export as job
+from crossfield.pipeline.data.raw.numbers import MISSING
+from crossfield.pipeline.data.raw.values import as_text
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.serving import to_onnx, weights
+from crossfield.pipeline.serving.table_file import quantise
 from docs import score_with_onnx
-from jobs import export as job
-from pipeline.data.raw.numbers import MISSING
-from pipeline.data.raw.values import as_text
-from pipeline.errors import UserError
-from pipeline.serving import to_onnx, weights
-from pipeline.serving.table_file import quantise
 from tests.serving.helpers import onnx_scorer, train_clicks
 
 OWN_MODEL = """
 from dataclasses import dataclass
-from models.base import Model, Table
+from crossfield.models.base import Model, Table
 
 class Squares(Model):
     @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def test_an_export_holds_no_pickle_and_no_local_path(shipped):
     kinds = {".json", ".safetensors", ".onnx", ".parquet", ".py", ".yaml", ".txt", ""}
     assert {file.suffix for file in files} <= kinds
     assert "python_model:" not in (shipped.export / "MLmodel").read_text()
-    for path in (shipped.workdir, job.ROOT / "jobs"):
+    for path in (shipped.workdir, Path(job.__file__).parent):
         assert not [file for file in files if str(path).encode() in file.read_bytes()]
 
 
@@ -138,7 +138,7 @@ def test_the_mlflow_model_loads_where_crossfield_is_not_installed(shipped, tmp_p
         "sys.meta_path = [f for f in sys.meta_path if 'crossfield' not in repr(f)]\n"
         "sys.modules.update(dict.fromkeys('torchrec fbgemm_gpu ray typer'.split()))\n"
         "scores = mlflow.pyfunc.load_model(sys.argv[1]).predict(pandas.read_csv(sys.argv[2]))\n"
-        "print(sys.modules['pipeline'].__file__, *scores)"
+        "print(sys.modules['crossfield'].__file__, *scores)"
     )
     done = python(program, folder, shipped.file, folder=tmp_path)
     assert done.returncode == 0, done.stderr

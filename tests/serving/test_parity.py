@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import crossfield
-from models.registry import MODELS
-from pipeline.config.model import model_class
-from pipeline.serving.scorer import Scorer
-from pipeline.training.sharded_model import ShardedModel
+from crossfield.models.registry import MODELS
+from crossfield.pipeline.config.model import model_class
+from crossfield.pipeline.serving.scorer import Scorer
+from crossfield.pipeline.training.sharded_model import ShardedModel
 from tests.serving.helpers import TEST_ROWS, onnx_scorer, sigmoid, train_clicks, train_pairs
 from tests.support import trainer_scores
 

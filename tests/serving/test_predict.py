@@ -8,10 +8,10 @@ import numpy as np
 import polars as pl
 import pytest
 
-from jobs import predict as job
-from pipeline.errors import UserError
-from pipeline.serving.layout import find_trained
-from pipeline.storage import Location
+from crossfield.jobs.scoring import predict as job
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.serving.layout import find_trained
+from crossfield.pipeline.storage import Location
 
 
 def predict(shipped, rows, out, *arguments):
@@ -121,10 +121,10 @@ def test_a_file_without_rows_is_refused(shipped, tmp_path):
 
 def test_the_command_takes_a_name_and_imports_no_training_library(shipped, tmp_path):
     program = (
-        "import atexit, sys, jobs.cli\n"
+        "import atexit, sys, crossfield.jobs.cli\n"
         "heavy = {'torchrec', 'fbgemm_gpu', 'ray', 'mlflow'}\n"
         "atexit.register(lambda: print(*heavy & set(sys.modules), end='', file=sys.stderr))\n"
-        "jobs.cli.main()"
+        "crossfield.jobs.cli.main()"
     )
     arguments = ["predict", "small", shipped.file, "--out", "s.csv", "--workdir", shipped.workdir]
     done = subprocess.run(

@@ -13,12 +13,12 @@ import polars as pl
 import psutil
 import pytest
 
-from jobs.serve import serve
-from pipeline.config.schema import Schema
-from pipeline.errors import UserError
-from pipeline.serving.layout import find_trained
-from pipeline.serving.requests import read_request, score_requests
-from pipeline.serving.scorer import Scorer
+from crossfield.jobs.server.serve import serve
+from crossfield.pipeline.config.schema import Schema
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.serving.layout import find_trained
+from crossfield.pipeline.serving.requests import read_request, score_requests
+from crossfield.pipeline.serving.scorer import Scorer
 
 
 @pytest.fixture(scope="module")

@@ -2,11 +2,11 @@
 
 from types import SimpleNamespace
 
-from pipeline.config.load import load_settings
-from pipeline.events import Evaluated, StageEnded, StageStarted, Trained
-from pipeline.runs import Run, RunRecord
-from pipeline.storage import Location
-from pipeline.versioned import write_versioned
+from crossfield.pipeline.config.load import load_settings
+from crossfield.pipeline.events import Evaluated, StageEnded, StageStarted, Trained
+from crossfield.pipeline.runs import Run, RunRecord
+from crossfield.pipeline.storage import Location
+from crossfield.pipeline.versioned import write_versioned
 
 DIAGONAL = {"x": [0.0, 1.0], "y": [0.0, 1.0]}
 DATASET = SimpleNamespace(

@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from pipeline.events import Notice, StageStarted, Trained, Working
-from pipeline.tracking import progress
+from crossfield.pipeline.events import Notice, StageStarted, Trained, Working
+from crossfield.pipeline.tracking import progress
 from tests.tracking.support import play_stage
 
 

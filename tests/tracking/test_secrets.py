@@ -1,8 +1,8 @@
 import pytest
 
-from pipeline.config.load import load_settings
-from pipeline.errors import UserError
-from pipeline.tracking.secrets import redact
+from crossfield.pipeline.config.load import load_settings
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.tracking.secrets import redact
 
 
 @pytest.mark.parametrize(

@@ -14,13 +14,13 @@ from urllib.request import urlopen
 import psutil
 import pytest
 
-from pipeline.errors import UserError
-from pipeline.tracking import session
-from pipeline.tracking.journal import FILE_NAME, Journal, read_journal
-from pipeline.tracking.publisher import Publisher
-from pipeline.tracking.store import Store
-from pipeline.tracking.sync import sync
-from pipeline.tracking.tracker import track
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.tracking import session
+from crossfield.pipeline.tracking.journal import FILE_NAME, Journal, read_journal
+from crossfield.pipeline.tracking.publisher import Publisher
+from crossfield.pipeline.tracking.store import Store
+from crossfield.pipeline.tracking.sync import sync
+from crossfield.pipeline.tracking.tracker import track
 from tests.tracking.support import DATASET, new_run, play_stage
 
 
@@ -162,8 +162,8 @@ def test_a_hung_server_is_waited_for_once(tmp_path, caplog, monkeypatch):
 
 
 JOB = """
-from pipeline.config.settings import Settings
-from pipeline.tracking.session import tracking_session
+from crossfield.pipeline.config.settings import Settings
+from crossfield.pipeline.tracking.session import tracking_session
 
 with tracking_session(Settings()) as session:
     session._news.acquire()

@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from pipeline.embedding.decay import _shrink
-from pipeline.embedding.shards import Span
+from crossfield.pipeline.embedding.decay import _shrink
+from crossfield.pipeline.embedding.shards import Span
 
 
 @pytest.mark.parametrize("state", [None, torch.ones(2000)], ids=["sgd", "adagrad"])

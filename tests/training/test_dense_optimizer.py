@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from pipeline.config.train import DenseOptimizer as Settings
-from pipeline.training.dense_optimizer import DenseOptimizer
+from crossfield.pipeline.config.train import DenseOptimizer as Settings
+from crossfield.pipeline.training.dense_optimizer import DenseOptimizer
 from tests.models.support import small_model
 
 

@@ -6,13 +6,13 @@ from unittest import mock
 import pytest
 import torch
 
-from jobs.prepare import prepare
-from pipeline.config.model import build_model
-from pipeline.config.stages import stages_of
-from pipeline.data.loader import Loader
-from pipeline.training.objectives import logistic
-from pipeline.training.sharded_model import ShardedModel
-from pipeline.training.worker import Worker
+from crossfield.jobs.prepare import prepare
+from crossfield.pipeline.config.model import build_model
+from crossfield.pipeline.config.stages import stages_of
+from crossfield.pipeline.data.loader import Loader
+from crossfield.pipeline.training.objectives import logistic
+from crossfield.pipeline.training.sharded_model import ShardedModel
+from crossfield.pipeline.training.worker import Worker
 from tests.support import (
     run_ranks,
     small_settings,

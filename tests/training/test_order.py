@@ -6,10 +6,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobs.prepare import prepare
-from pipeline.config.load import load_settings
-from pipeline.data import loader
-from pipeline.data.order import EpochOrder
+from crossfield.jobs.prepare import prepare
+from crossfield.pipeline.config.load import load_settings
+from crossfield.pipeline.data import loader
+from crossfield.pipeline.data.order import EpochOrder
 
 ROWS = 3001
 

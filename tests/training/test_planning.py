@@ -2,13 +2,13 @@
 
 import pytest
 
-from pipeline.config.load import load_settings
-from pipeline.config.model import build_model
-from pipeline.config.stages import stages_of
-from pipeline.data.manifest import EncodedField, Encoding
-from pipeline.embedding.planning import GB, Cluster
-from pipeline.errors import UserError
-from pipeline.training.sharded_model import plan_stage
+from crossfield.pipeline.config.load import load_settings
+from crossfield.pipeline.config.model import build_model
+from crossfield.pipeline.config.stages import stages_of
+from crossfield.pipeline.data.manifest import EncodedField, Encoding
+from crossfield.pipeline.embedding.planning import GB, Cluster
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.training.sharded_model import plan_stage
 
 # The categorical features of Criteo Terabyte, capped at 40M ids as in MLPerf's DLRM.
 TERABYTE = [

@@ -7,9 +7,9 @@ import pytest
 from sklearn.metrics import roc_auc_score
 from typer.testing import CliRunner
 
-from jobs.cli import build_app
-from jobs.summary import summary
-from jobs.train import train
+from crossfield.jobs.cli import build_app
+from crossfield.jobs.training.job import train
+from crossfield.jobs.training.summary import summary
 from tests.support import small_settings, trainer_scores
 
 

@@ -11,12 +11,12 @@ import numpy as np
 import pytest
 import torch
 
-from jobs.train import resume, train
-from pipeline.checkpoints.store import saved_checkpoints
-from pipeline.errors import Stopped, UserError
-from pipeline.events import Evaluated, Notice, StageStarted, Trained
-from pipeline.runs import Run
-from pipeline.storage import Location
+from crossfield.jobs.training.job import resume, train
+from crossfield.pipeline.checkpoints.store import saved_checkpoints
+from crossfield.pipeline.errors import Stopped, UserError
+from crossfield.pipeline.events import Evaluated, Notice, StageStarted, Trained
+from crossfield.pipeline.runs import Run
+from crossfield.pipeline.storage import Location
 from tests.support import (
     as_torchrun,
     assert_sharded,

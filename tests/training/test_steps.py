@@ -10,17 +10,17 @@ from fbgemm_gpu.split_table_batched_embeddings_ops_training import (
 )
 from torchrec.distributed.embeddingbag import ShardedEmbeddingBagCollection
 
-from jobs.prepare import prepare
-from pipeline.checkpoints.store import best_checkpoint
-from pipeline.config.model import build_model
-from pipeline.config.stages import stages_of
-from pipeline.data.loader import Loader
-from pipeline.errors import UserError
-from pipeline.runs import Run
-from pipeline.storage import Location
-from pipeline.training.objectives import logistic
-from pipeline.training.sharded_model import ShardedModel
-from pipeline.training.worker import Worker, lone_process_group
+from crossfield.jobs.prepare import prepare
+from crossfield.pipeline.checkpoints.store import best_checkpoint
+from crossfield.pipeline.config.model import build_model
+from crossfield.pipeline.config.stages import stages_of
+from crossfield.pipeline.data.loader import Loader
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.runs import Run
+from crossfield.pipeline.storage import Location
+from crossfield.pipeline.training.objectives import logistic
+from crossfield.pipeline.training.sharded_model import ShardedModel
+from crossfield.pipeline.training.worker import Worker, lone_process_group
 from tests.support import (
     assert_sharded,
     small_settings,
@@ -207,8 +207,8 @@ def test_row_weights_count_like_repeated_rows(tmp_path):
 
 
 def load_and_train(folder, name, columns):
-    from jobs.train import train
-    from pipeline.config.load import load_settings
+    from crossfield.jobs.training.job import train
+    from crossfield.pipeline.config.load import load_settings
 
     data = {"path": str(folder / name), "columns": columns, "valid_fraction": 0, "test_fraction": 0}
     config = {"workdir": str(folder), "data": data, "tracking": {"enabled": False}}

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import torch
 
-from jobs.train import train
-from pipeline.checkpoints.store import best_checkpoint
-from pipeline.config.load import load_settings
-from pipeline.data.encoder import Encoder
-from pipeline.errors import UserError
-from pipeline.runs import Run
+from crossfield.jobs.training.job import train
+from crossfield.pipeline.checkpoints.store import best_checkpoint
+from crossfield.pipeline.config.load import load_settings
+from crossfield.pipeline.data.encoder import Encoder
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.runs import Run
 
 
 def train_day(folder, day, *overrides):

@@ -5,9 +5,9 @@ import itertools
 import numpy as np
 import pytest
 
-from jobs.train import train
-from pipeline.embedding import planning
-from pipeline.errors import UserError
+from crossfield.jobs.training.job import train
+from crossfield.pipeline.embedding import planning
+from crossfield.pipeline.errors import UserError
 from tests.support import (
     as_torchrun,
     assert_sharded,

@@ -1,12 +1,12 @@
 import pytest
 
-from jobs.prepare import prepare
-from jobs.train import check_against_data
-from jobs.tune.job import tune
-from jobs.tune.space import default_space, starting_point, with_values
-from models.registry import MODELS
-from pipeline.config.model import model_class
-from pipeline.errors import UserError
+from crossfield.jobs.prepare import prepare
+from crossfield.jobs.training.job import check_against_data
+from crossfield.jobs.tune.job import tune
+from crossfield.jobs.tune.space import default_space, starting_point, with_values
+from crossfield.models.registry import MODELS
+from crossfield.pipeline.config.model import model_class
+from crossfield.pipeline.errors import UserError
 from tests.support import small_config, small_settings
 from tests.user_item.logs import settings_for, tastes
 

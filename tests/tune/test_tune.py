@@ -3,18 +3,18 @@ from pathlib import Path
 
 import pytest
 
-from jobs import cluster
-from jobs.ray_session import ray_session
-from jobs.train import train
-from jobs.tune.job import _save, tune
-from jobs.tune.record import Search, Trial
-from jobs.tune.tuner import _placement
-from pipeline.config.load import load_settings
-from pipeline.config.settings import RaySettings
-from pipeline.errors import UserError
-from pipeline.runs import Run
-from pipeline.storage import Location
-from pipeline.tracking.journal import read_journal
+from crossfield.jobs.ray import cluster
+from crossfield.jobs.ray.session import ray_session
+from crossfield.jobs.training.job import train
+from crossfield.jobs.tune.job import _save, tune
+from crossfield.jobs.tune.record import Search, Trial
+from crossfield.jobs.tune.tuner import _placement
+from crossfield.pipeline.config.load import load_settings
+from crossfield.pipeline.config.settings import RaySettings
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.runs import Run
+from crossfield.pipeline.storage import Location
+from crossfield.pipeline.tracking.journal import read_journal
 from tests.support import small_config
 
 RATE = "train.tables.embedding.lr"
@@ -68,7 +68,7 @@ def test_the_config_comes_first_and_the_best_trains_as_it_stands(search):
 def test_the_best_config_outlives_the_ray_job_that_held_its_model(tmp_path):
     shipped = tmp_path / "runtime_resources" / "mine.py"
     shipped.parent.mkdir()
-    shipped.write_text("from models.lr import LR as Net")
+    shipped.write_text("from crossfield.models.click.lr import LR as Net")
     run = Run(Location.of(tmp_path / "runs" / "trial1"))
     run.model_file.write_bytes(shipped.read_bytes())
     settings = load_settings("criteo", [f"model.name={shipped}:Net", "train.epochs=7"])

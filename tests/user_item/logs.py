@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from jobs.prepare import prepare
-from pipeline.config.load import load_settings
-from pipeline.config.model import build_model
-from pipeline.data.encoder import Encoder
-from pipeline.data.user_item.interactions import Pairs
-from pipeline.training.task import TaskContext
-from pipeline.training.trainer import TASKS
+from crossfield.jobs.prepare import prepare
+from crossfield.pipeline.config.load import load_settings
+from crossfield.pipeline.config.model import build_model
+from crossfield.pipeline.data.encoder import Encoder
+from crossfield.pipeline.data.user_item.interactions import Pairs
+from crossfield.pipeline.training.task import TaskContext
+from crossfield.pipeline.training.trainer import TASKS
 
 
 def tastes(users=60, items=40, each=14):

@@ -7,12 +7,12 @@ import polars as pl
 import pytest
 from typer.testing import CliRunner
 
-from jobs.cli import build_app
-from jobs.train import train
-from pipeline.errors import UserError
-from pipeline.serving import recommend
-from pipeline.serving.recommend import Recommender
-from pipeline.serving.scorer import Scorer
+from crossfield.jobs.cli import build_app
+from crossfield.jobs.training.job import train
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.serving import recommend
+from crossfield.pipeline.serving.recommend import Recommender
+from crossfield.pipeline.serving.scorer import Scorer
 from tests.support import train_on_ranks
 from tests.user_item.logs import settings_for, tastes
 

@@ -5,11 +5,18 @@ from dataclasses import replace
 import pytest
 import torch
 
-from models.autorec import ASKED, AutoRecSettings, ItemAutoRec, UserAutoRec
-from models.base import Inputs
-from models.features import Features, Field, RatingScale
-from models.mf import MF, MFSettings
-from models.ncf import GMF, NCFMLP, GMFSettings, NeuMF, NeuMFSettings, TowerSettings
+from crossfield.models.base import Inputs
+from crossfield.models.collaborative.autorec import ASKED, AutoRecSettings, ItemAutoRec, UserAutoRec
+from crossfield.models.collaborative.mf import MF, MFSettings
+from crossfield.models.collaborative.ncf import (
+    GMF,
+    NCFMLP,
+    GMFSettings,
+    NeuMF,
+    NeuMFSettings,
+    TowerSettings,
+)
+from crossfield.models.features import Features, Field, RatingScale
 
 USER, ITEM = Field("user", 6, "user"), Field("item", 9, "item")
 SCALE = RatingScale(3.5, 1.25, 1.0, 5.0)

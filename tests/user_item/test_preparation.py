@@ -1,12 +1,12 @@
 import pytest
 
-from jobs.prepare import prepare
-from pipeline.config.load import load_settings
-from pipeline.data.encoder import Encoder
-from pipeline.data.user_item.interactions import Interactions
-from pipeline.data.user_item.published import read_negatives
-from pipeline.data.user_item.titles import read_titles
-from pipeline.errors import UserError
+from crossfield.jobs.prepare import prepare
+from crossfield.pipeline.config.load import load_settings
+from crossfield.pipeline.data.encoder import Encoder
+from crossfield.pipeline.data.user_item.interactions import Interactions
+from crossfield.pipeline.data.user_item.published import read_negatives
+from crossfield.pipeline.data.user_item.titles import read_titles
+from crossfield.pipeline.errors import UserError
 from tests.user_item.logs import prepared, rows_of, tastes, write
 
 RANKING, RATINGS = "movielens-ranking", "movielens-ratings"

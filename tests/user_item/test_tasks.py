@@ -8,12 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.sparse import csr_array
 
-from models.autorec import ASKED, RATED
-from pipeline.data.batch import example_of_each_id
-from pipeline.data.manifest import FIRST_ID
-from pipeline.data.user_item.interactions import Pairs
-from pipeline.data.user_item.unseen import Unseen
-from pipeline.training.user_item.held_out import ranks
+from crossfield.models.collaborative.autorec import ASKED, RATED
+from crossfield.pipeline.data.batch import example_of_each_id
+from crossfield.pipeline.data.manifest import FIRST_ID
+from crossfield.pipeline.data.user_item.interactions import Pairs
+from crossfield.pipeline.data.user_item.unseen import Unseen
+from crossfield.pipeline.training.user_item.held_out import ranks
 from tests.user_item.logs import settings_for, task_for, tastes, write
 
 RANKING, RATINGS = "movielens-ranking", "movielens-ratings"

@@ -8,17 +8,17 @@ from typing import Any
 import polars as pl
 import yaml
 
-from pipeline.config.data import DataSettings
-from pipeline.config.load import merge, parse_overrides
-from pipeline.config.schema import FEATURE_ROLES, SINGLE_ROLES, Column
-from pipeline.config.settings import Settings
-from pipeline.config.validation import validate
-from pipeline.data.draft.roles import Guess, guess_feature, guess_label
-from pipeline.data.draft.sample import Sample, read_sample
-from pipeline.data.raw.numbers import UNCLEAR, decimal_mark, to_labels
-from pipeline.data.raw.pieces import plan_pieces
-from pipeline.data.raw.times import to_part
-from pipeline.errors import UserError
+from crossfield.pipeline.config.data import DataSettings
+from crossfield.pipeline.config.load import merge, parse_overrides
+from crossfield.pipeline.config.schema import FEATURE_ROLES, SINGLE_ROLES, Column
+from crossfield.pipeline.config.settings import Settings
+from crossfield.pipeline.config.validation import validate
+from crossfield.pipeline.data.draft.roles import Guess, guess_feature, guess_label
+from crossfield.pipeline.data.draft.sample import Sample, read_sample
+from crossfield.pipeline.data.raw.numbers import UNCLEAR, decimal_mark, to_labels
+from crossfield.pipeline.data.raw.pieces import plan_pieces
+from crossfield.pipeline.data.raw.times import to_part
+from crossfield.pipeline.errors import UserError
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from pipeline.config.schema import Column
-from pipeline.data.raw.bags import to_bags
-from pipeline.data.raw.numbers import UNCLEAR, to_labels, to_numbers
-from pipeline.data.raw.times import CLOCKS, parse_times, to_times
-from pipeline.data.raw.values import as_text
-from pipeline.errors import UserError
+from crossfield.pipeline.config.schema import Column
+from crossfield.pipeline.data.raw.bags import to_bags
+from crossfield.pipeline.data.raw.numbers import UNCLEAR, to_labels, to_numbers
+from crossfield.pipeline.data.raw.times import CLOCKS, parse_times, to_times
+from crossfield.pipeline.data.raw.values import as_text
+from crossfield.pipeline.errors import UserError
 
 # By a name's last word, these whole numbers are codes and not amounts.
 _CODE = re.compile(

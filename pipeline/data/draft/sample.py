@@ -4,23 +4,21 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import TypeVar
 
 import polars as pl
 
-from pipeline.config.data import DataSettings
-from pipeline.config.schema import Column
-from pipeline.data.raw.files import find_files
-from pipeline.data.raw.form import about, open_parquet
-from pipeline.data.raw.head import SEPARATORS, best_head, is_number, read_start
-from pipeline.data.raw.layout import plain_name
-from pipeline.data.raw.pieces import plan_pieces
-from pipeline.data.raw.reader import read_piece
-from pipeline.data.raw.streams import container_of
-from pipeline.errors import UserError, suggestion
-from pipeline.storage import Location
+from crossfield.pipeline.config.data import DataSettings
+from crossfield.pipeline.config.schema import Column
+from crossfield.pipeline.data.raw.files import find_files
+from crossfield.pipeline.data.raw.form import about, open_parquet
+from crossfield.pipeline.data.raw.head import SEPARATORS, best_head, is_number, read_start
+from crossfield.pipeline.data.raw.layout import plain_name
+from crossfield.pipeline.data.raw.pieces import plan_pieces
+from crossfield.pipeline.data.raw.reader import read_piece
+from crossfield.pipeline.data.raw.streams import container_of
+from crossfield.pipeline.errors import UserError, suggestion
+from crossfield.pipeline.storage import Location
 
-T = TypeVar("T")
 _PIECES, _PIECE_BYTES = 16, 2 << 20
 _ROWS = 1_000_000
 
@@ -117,7 +115,7 @@ def _find(label: str, header: list[str]) -> str:
     raise UserError(f"it has no column {label}. {suggestion(label, header)}")
 
 
-def _spread(items: Sequence[T]) -> Sequence[T]:
+def _spread[T](items: Sequence[T]) -> Sequence[T]:
     """The first, the last, and some evenly between."""
     last = len(items) - 1
     return [items[i] for i in sorted({i * last // (_PIECES - 1) for i in range(_PIECES)})]

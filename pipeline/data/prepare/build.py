@@ -3,20 +3,20 @@
 import contextlib
 import errno
 
-from pipeline.data.manifest import Dataset, Manifest, is_prepared
-from pipeline.data.prepare.counts import count_values
-from pipeline.data.prepare.fit import copy_encoding, fit_encoding
-from pipeline.data.prepare.inputs import Inputs
-from pipeline.data.prepare.scratch import Steps
-from pipeline.data.prepare.shards import write_shards
-from pipeline.data.prepare.splits import plan_splits
-from pipeline.data.prepare.stage import stage
-from pipeline.data.raw.side import store_side_files
-from pipeline.errors import UserError
-from pipeline.events import Listener, ignore
-from pipeline.storage import Location
-from pipeline.tasks import MapTasks
-from pipeline.versioned import write_versioned
+from crossfield.pipeline.data.manifest import Dataset, Manifest, is_prepared
+from crossfield.pipeline.data.prepare.counts import count_values
+from crossfield.pipeline.data.prepare.fit import copy_encoding, fit_encoding
+from crossfield.pipeline.data.prepare.inputs import Inputs
+from crossfield.pipeline.data.prepare.scratch import Steps
+from crossfield.pipeline.data.prepare.shards import write_shards
+from crossfield.pipeline.data.prepare.splits import plan_splits
+from crossfield.pipeline.data.prepare.stage import stage
+from crossfield.pipeline.data.raw.side import store_side_files
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.events import Listener, ignore
+from crossfield.pipeline.parallel import MapTasks
+from crossfield.pipeline.storage import Location
+from crossfield.pipeline.versioned import write_versioned
 
 
 def reuse_dataset(folder: Location) -> Dataset:
@@ -50,7 +50,7 @@ def _build(inputs: Inputs, folder: Location, steps: Steps) -> None:
     data, earlier = inputs.data, inputs.earlier
     log = None
     if data.is_user_item:
-        from pipeline.data.user_item.hooks import finish_log, stage_log  # loads SciPy
+        from crossfield.pipeline.data.user_item.hooks import finish_log, stage_log  # loads SciPy
 
         log = stage_log(steps, data, inputs.pieces, folder / "rejected")
     sources = log.files if log else inputs.pieces

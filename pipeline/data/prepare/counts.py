@@ -13,21 +13,21 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from pipeline.data.arrays import from_numpy, to_numpy
-from pipeline.data.encoder import as_floats
-from pipeline.data.manifest import FIRST_ID
-from pipeline.data.numbers import bucket, bucket_names
-from pipeline.data.prepare.earlier import Earlier
-from pipeline.data.prepare.scratch import Steps, read_batch, write_batches
-from pipeline.data.prepare.splits import Splitter
-from pipeline.data.prepare.stage import Chunk, flat
-from pipeline.data.values import (
+from crossfield.pipeline.data.arrays import from_numpy, to_numpy
+from crossfield.pipeline.data.encoder import as_floats
+from crossfield.pipeline.data.manifest import FIRST_ID
+from crossfield.pipeline.data.numbers import bucket, bucket_names
+from crossfield.pipeline.data.prepare.earlier import Earlier
+from crossfield.pipeline.data.prepare.scratch import Steps, read_batch, write_batches
+from crossfield.pipeline.data.prepare.splits import Splitter
+from crossfield.pipeline.data.prepare.stage import Chunk, flat
+from crossfield.pipeline.data.values import (
     ValueTable,
     compact,
     stable_hash,
     to_arrow,
 )
-from pipeline.storage import Location
+from crossfield.pipeline.storage import Location
 
 TASK_BYTES = 32 << 20  # of values
 MOST_PARTITIONS = 1000  # every task writes to each, so past this the tasks grow instead

@@ -5,10 +5,10 @@ import json
 import os
 from typing import Any
 
-from pipeline.config.data import DataSettings
-from pipeline.data.prepare.inputs import Inputs
-from pipeline.errors import UserError
-from pipeline.storage import Location
+from crossfield.pipeline.config.data import DataSettings
+from crossfield.pipeline.data.prepare.inputs import Inputs
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.storage import Location
 
 RECIPE = 1  # raised by a release that prepares the same input differently
 HASHED_BYTES = 64 << 20  # files up to this total are known by their content

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from pipeline.config.data import DataSettings
-from pipeline.config.schema import FEATURE_ROLES, Schema
-from pipeline.data.encoder import Encoder
-from pipeline.data.manifest import Encoding, is_prepared
-from pipeline.data.prepare.scratch import read_batch
-from pipeline.errors import UserError
-from pipeline.runs import Run
-from pipeline.storage import Location
+from crossfield.pipeline.config.data import DataSettings
+from crossfield.pipeline.config.schema import FEATURE_ROLES, Schema
+from crossfield.pipeline.data.encoder import Encoder
+from crossfield.pipeline.data.manifest import Encoding, is_prepared
+from crossfield.pipeline.data.prepare.scratch import read_batch
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.runs import Run
+from crossfield.pipeline.storage import Location
 
 _VALUE_BYTES = 24  # a view and a count
 
@@ -24,7 +24,7 @@ class Earlier:
     partitions: dict[Location, int]  # the files of its data set's `counts/`, and their bytes
 
     @classmethod
-    def find(cls, reference: str, workdir: str) -> "Earlier":
+    def find(cls, reference: str, workdir: str) -> Earlier:
         """From the folder of a data set, run or export, or a run's name."""
         dataset = home = Location.of(reference)
         if (home / "run.json").exists() or not home.exists():

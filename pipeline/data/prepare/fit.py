@@ -8,16 +8,16 @@ import numpy as np
 import polars as pl
 import pyarrow.parquet as pq
 
-from pipeline.config.data import DataSettings
-from pipeline.config.schema import Schema
-from pipeline.data.arrays import to_numpy
-from pipeline.data.manifest import UNSEEN_ID, EncodedField, Encoding, Scaler, Vocabulary
-from pipeline.data.numbers import fit_scaler
-from pipeline.data.prepare.counts import NO_COUNTS, Counted
-from pipeline.data.prepare.earlier import Earlier
-from pipeline.data.prepare.scratch import Steps, read_batch
-from pipeline.data.values import ValueTable, stable_hash
-from pipeline.storage import Location
+from crossfield.pipeline.config.data import DataSettings
+from crossfield.pipeline.config.schema import Schema
+from crossfield.pipeline.data.arrays import to_numpy
+from crossfield.pipeline.data.manifest import UNSEEN_ID, EncodedField, Encoding, Scaler, Vocabulary
+from crossfield.pipeline.data.numbers import fit_scaler
+from crossfield.pipeline.data.prepare.counts import NO_COUNTS, Counted
+from crossfield.pipeline.data.prepare.earlier import Earlier
+from crossfield.pipeline.data.prepare.scratch import Steps, read_batch
+from crossfield.pipeline.data.values import ValueTable, stable_hash
+from crossfield.pipeline.storage import Location
 
 MOST_IDS = 2**31 - 1  # ids are int32
 

@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from pipeline.config.data import DataSettings
-from pipeline.config.schema import FEATURE_ROLES
-from pipeline.data.manifest import Split
-from pipeline.data.prepare.earlier import Earlier
-from pipeline.data.raw.files import find_files
-from pipeline.data.raw.pieces import Piece, plan_pieces
-from pipeline.data.raw.side import settle
-from pipeline.errors import UserError
-from pipeline.storage import Location
+from crossfield.pipeline.config.data import DataSettings
+from crossfield.pipeline.config.schema import FEATURE_ROLES
+from crossfield.pipeline.data.manifest import Split
+from crossfield.pipeline.data.prepare.earlier import Earlier
+from crossfield.pipeline.data.raw.files import find_files
+from crossfield.pipeline.data.raw.pieces import Piece, plan_pieces
+from crossfield.pipeline.data.raw.side import settle
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.storage import Location
 
 PIECE_BYTES = 32 << 20
 
@@ -23,7 +23,7 @@ class Inputs:
     earlier: Earlier | None
 
     @classmethod
-    def find(cls, data: DataSettings, workdir: str) -> "Inputs":
+    def find(cls, data: DataSettings, workdir: str) -> Inputs:
         if data.path is None:
             raise UserError("Give the log to read, as data.path=FILE (or a folder, glob or URI).")
         if not data.columns:

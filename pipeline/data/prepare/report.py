@@ -4,13 +4,21 @@ from typing import Any
 
 import polars as pl
 
-from pipeline.config.schema import Column, Schema
-from pipeline.data.encoder import Encoder
-from pipeline.data.manifest import MISSING_ID, SPLITS, UNSEEN_ID, Dataset, Split, Tally, is_prepared
-from pipeline.data.raw.canonical import canonical_frame
-from pipeline.errors import UserError, suggestion
-from pipeline.storage import Location
-from pipeline.text_table import aligned
+from crossfield.pipeline.config.schema import Column, Schema
+from crossfield.pipeline.data.encoder import Encoder
+from crossfield.pipeline.data.manifest import (
+    MISSING_ID,
+    SPLITS,
+    UNSEEN_ID,
+    Dataset,
+    Split,
+    Tally,
+    is_prepared,
+)
+from crossfield.pipeline.data.raw.canonical import canonical_frame
+from crossfield.pipeline.errors import UserError, suggestion
+from crossfield.pipeline.storage import Location
+from crossfield.pipeline.text_table import aligned
 
 LISTED_VALUES = 20
 

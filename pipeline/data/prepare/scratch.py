@@ -11,9 +11,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from pipeline.events import Listener, Working
-from pipeline.storage import Location
-from pipeline.tasks import Item, MapTasks
+from crossfield.pipeline.events import Listener, Working
+from crossfield.pipeline.parallel import MapTasks
+from crossfield.pipeline.storage import Location
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Steps:
     map_tasks: MapTasks
     listener: Listener
 
-    def run(
+    def run[Item](
         self,
         what: str,
         task: Callable[[int, Item], Any],

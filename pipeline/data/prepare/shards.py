@@ -10,9 +10,9 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline.data.arrays import to_numpy
-from pipeline.data.encoder import Encoder
-from pipeline.data.manifest import (
+from crossfield.pipeline.data.arrays import to_numpy
+from crossfield.pipeline.data.encoder import Encoder
+from crossfield.pipeline.data.manifest import (
     MISSING_ID,
     ROW_GROUP_ROWS,
     SPLITS,
@@ -22,10 +22,10 @@ from pipeline.data.manifest import (
     Split,
     Tally,
 )
-from pipeline.data.prepare.scratch import Steps, read_batch
-from pipeline.data.prepare.splits import Splitter
-from pipeline.data.prepare.stage import Chunk
-from pipeline.storage import Location
+from crossfield.pipeline.data.prepare.scratch import Steps, read_batch
+from crossfield.pipeline.data.prepare.splits import Splitter
+from crossfield.pipeline.data.prepare.stage import Chunk
+from crossfield.pipeline.storage import Location
 
 
 def write_shards(

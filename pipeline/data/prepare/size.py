@@ -4,12 +4,12 @@ import shutil
 
 import pyarrow as pa
 
-from pipeline.data.prepare.inputs import Inputs
-from pipeline.data.raw.form import open_parquet
-from pipeline.data.raw.pieces import Piece
-from pipeline.errors import UserError
-from pipeline.events import Listener, Notice
-from pipeline.storage import Location
+from crossfield.pipeline.data.prepare.inputs import Inputs
+from crossfield.pipeline.data.raw.form import open_parquet
+from crossfield.pipeline.data.raw.pieces import Piece
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.events import Listener, Notice
+from crossfield.pipeline.storage import Location
 
 # Working files and data set together, for each cell that is read.
 USUAL_BYTES, LEAST_BYTES = 7.0, 1.25

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from pipeline.config.data import DataSettings
-from pipeline.data.arrays import to_numpy
-from pipeline.data.manifest import SPLITS, Split
-from pipeline.data.prepare.scratch import Steps, read_batch
-from pipeline.data.prepare.stage import Chunk
-from pipeline.errors import UserError
+from crossfield.pipeline.config.data import DataSettings
+from crossfield.pipeline.data.arrays import to_numpy
+from crossfield.pipeline.data.manifest import SPLITS, Split
+from crossfield.pipeline.data.prepare.scratch import Steps, read_batch
+from crossfield.pipeline.data.prepare.stage import Chunk
+from crossfield.pipeline.errors import UserError
 
 SAMPLE_ROWS = 200_000  # that scalers and the times between splits are fitted on
 _SAMPLING, _NEGATIVES, _SHUFFLING = range(3)  # independent streams of chance

@@ -9,14 +9,14 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline.config.data import DataSettings
-from pipeline.data.manifest import Split
-from pipeline.data.prepare.scratch import Steps, write_batches
-from pipeline.data.raw.pieces import Piece
-from pipeline.data.raw.reader import Rejected, read_piece
-from pipeline.data.values import coded, to_arrow
-from pipeline.storage import Location
-from pipeline.tasks import stop_if_abandoned
+from crossfield.pipeline.config.data import DataSettings
+from crossfield.pipeline.data.manifest import Split
+from crossfield.pipeline.data.prepare.scratch import Steps, write_batches
+from crossfield.pipeline.data.raw.pieces import Piece
+from crossfield.pipeline.data.raw.reader import Rejected, read_piece
+from crossfield.pipeline.data.values import coded, to_arrow
+from crossfield.pipeline.parallel import stop_if_abandoned
+from crossfield.pipeline.storage import Location
 
 LOT_BYTES = 8 << 20
 CHUNK_CELLS = 2 << 20  # at which small frames are no longer joined

@@ -4,9 +4,9 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from pipeline.config.schema import Column
-from pipeline.data.raw.limits import MAX_VALUES_IN_CELL
-from pipeline.data.raw.values import Converted, as_text
+from crossfield.pipeline.config.schema import Column
+from crossfield.pipeline.data.raw.limits import MAX_VALUES_IN_CELL
+from crossfield.pipeline.data.raw.values import Converted, as_text
 
 
 def to_bags(cells: pl.Series, column: Column) -> Converted:

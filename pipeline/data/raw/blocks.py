@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from pipeline.data.raw.limits import MAX_LINE_BYTES
-from pipeline.data.raw.pieces import Piece
-from pipeline.data.raw.streams import open_text
+from crossfield.pipeline.data.raw.limits import MAX_LINE_BYTES
+from crossfield.pipeline.data.raw.pieces import Piece
+from crossfield.pipeline.data.raw.streams import open_text
 
 BLOCK_BYTES = 32 << 20
 

@@ -14,13 +14,13 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from pipeline.config.schema import Column, Schema
-from pipeline.data.raw.bags import to_bags
-from pipeline.data.raw.convert import NEVER_EMPTY, Converter
-from pipeline.data.raw.form import about
-from pipeline.data.raw.layout import Wanted
-from pipeline.data.raw.side import join_side_files
-from pipeline.errors import UserError
+from crossfield.pipeline.config.schema import Column, Schema
+from crossfield.pipeline.data.raw.bags import to_bags
+from crossfield.pipeline.data.raw.convert import NEVER_EMPTY, Converter
+from crossfield.pipeline.data.raw.form import about
+from crossfield.pipeline.data.raw.layout import Wanted
+from crossfield.pipeline.data.raw.side import join_side_files
+from crossfield.pipeline.errors import UserError
 
 
 def canonical_frame(

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from pipeline.config.schema import FEATURE_ROLES, Column, Role, Schema
-from pipeline.data.raw.bags import to_bags
-from pipeline.data.raw.numbers import to_labels, to_numbers
-from pipeline.data.raw.times import to_part, to_times
-from pipeline.data.raw.values import Converted, as_text
-from pipeline.errors import UserError
+from crossfield.pipeline.config.schema import FEATURE_ROLES, Column, Role, Schema
+from crossfield.pipeline.data.raw.bags import to_bags
+from crossfield.pipeline.data.raw.numbers import to_labels, to_numbers
+from crossfield.pipeline.data.raw.times import to_part, to_times
+from crossfield.pipeline.data.raw.values import Converted, as_text
+from crossfield.pipeline.errors import UserError
 
 _TEXT_ROLES = ("categorical", "user", "item", "group", "title", "ignored")
 NEVER_EMPTY: tuple[Role, ...] = ("label", "weight", "time", "user", "item")  # in rows to train on

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
-from pipeline.config.schema import Schema
-from pipeline.data.raw.blocks import count_byte
-from pipeline.data.raw.form import Form
-from pipeline.data.raw.limits import LONG_LINE, MAX_LINE_BYTES
-from pipeline.data.raw.streams import undecodable
+from crossfield.pipeline.config.schema import Schema
+from crossfield.pipeline.data.raw.blocks import count_byte
+from crossfield.pipeline.data.raw.form import Form
+from crossfield.pipeline.data.raw.limits import LONG_LINE, MAX_LINE_BYTES
+from crossfield.pipeline.data.raw.streams import undecodable
 
 _UNIT_SEPARATOR = b"\x1f"  # stands in for any separator: Polars takes only single bytes
 _QUOTE = ord('"')
@@ -40,7 +40,7 @@ def parse_regular(text: bytes, form: Form, numeric: Collection[int]) -> pl.DataF
         return None
     try:
         frame = _read(text, separator, quoted, form.width, numeric)
-    except (pl.exceptions.PolarsError, OSError):  # OSError: text that starts like a zlib stream
+    except pl.exceptions.PolarsError, OSError:  # OSError: text that starts like a zlib stream
         return None
     # Polars refuses long rows but pads short ones, which leave the block with too few separators.
     if separators != len(frame) * (form.width - 1) or _has_empty_rows(frame):

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
-from pipeline.data.raw.limits import MAX_LINE_BYTES
+from crossfield.pipeline.data.raw.limits import MAX_LINE_BYTES
 
 _OPENED = rb'"[^"]*+(?:""[^"]*+)*+'
 

@@ -5,8 +5,8 @@ from fnmatch import fnmatchcase
 
 from pyarrow.fs import FileInfo, FileType
 
-from pipeline.errors import UserError
-from pipeline.storage import Location
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.storage import Location
 
 _RANGE = re.compile(r"(.*?)\[([^\[\]]*?)\.\.([^\[\]]*)\](.*)")
 _WILDCARD = re.compile(r"[*?\[]")

@@ -10,13 +10,20 @@ from urllib.parse import unquote
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline.data.raw.dialect import Dialect
-from pipeline.data.raw.head import SEPARATORS, Head, best_head, check_width, is_number, read_start
-from pipeline.data.raw.layout import Places, Wanted
-from pipeline.data.raw.numbers import UNCLEAR, decimal_mark
-from pipeline.data.raw.streams import Container, container_of, undecodable
-from pipeline.errors import UserError
-from pipeline.storage import Location
+from crossfield.pipeline.data.raw.dialect import Dialect
+from crossfield.pipeline.data.raw.head import (
+    SEPARATORS,
+    Head,
+    best_head,
+    check_width,
+    is_number,
+    read_start,
+)
+from crossfield.pipeline.data.raw.layout import Places, Wanted
+from crossfield.pipeline.data.raw.numbers import UNCLEAR, decimal_mark
+from crossfield.pipeline.data.raw.streams import Container, container_of, undecodable
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.storage import Location
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from pipeline.data.raw.dialect import Dialect
-from pipeline.data.raw.limits import LONG_LINE, MAX_COLUMNS, MAX_LINE_BYTES
-from pipeline.data.raw.streams import Container, open_text
-from pipeline.errors import UserError
-from pipeline.storage import Location
+from crossfield.pipeline.data.raw.dialect import Dialect
+from crossfield.pipeline.data.raw.limits import LONG_LINE, MAX_COLUMNS, MAX_LINE_BYTES
+from crossfield.pipeline.data.raw.streams import Container, open_text
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.storage import Location
 
 SEPARATORS = ("\t", "::", ";", ",", "|", " ")  # a tie goes to the earlier one
 _ROWS = 50

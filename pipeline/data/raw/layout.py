@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from pipeline.config.schema import FEATURE_ROLES, Column, Schema
-from pipeline.errors import UserError, suggestion
+from crossfield.pipeline.config.schema import FEATURE_ROLES, Column, Schema
+from crossfield.pipeline.errors import UserError, suggestion
 
 Places = dict[str, int]  # a column's name, and its position in the file
 

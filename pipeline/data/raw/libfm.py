@@ -2,9 +2,9 @@
 
 import polars as pl
 
-from pipeline.config.schema import Schema
-from pipeline.data.raw.delimited import Sifted
-from pipeline.data.raw.form import Form
+from crossfield.pipeline.config.schema import Schema
+from crossfield.pipeline.data.raw.delimited import Sifted
+from crossfield.pipeline.data.raw.form import Form
 
 
 def parse_libfm(text: bytes, form: Form, schema: Schema) -> tuple[pl.DataFrame, Sifted]:

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 import polars as pl
 
-from pipeline.config.schema import Column
-from pipeline.data.raw.values import Converted, as_text
+from crossfield.pipeline.config.schema import Column
+from crossfield.pipeline.data.raw.values import Converted, as_text
 
 MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", r"\n", "?", "-"]
 YES = ["1", "+1", "true", "t", "yes", "y", "click", "clicked", "positive"]

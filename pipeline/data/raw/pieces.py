@@ -5,11 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import pairwise
 
-from pipeline.config.schema import Schema
-from pipeline.data.raw.form import Form, find_form, open_parquet
-from pipeline.data.raw.layout import Wanted
-from pipeline.errors import UserError
-from pipeline.storage import Location
+from crossfield.pipeline.config.schema import Schema
+from crossfield.pipeline.data.raw.form import Form, find_form, open_parquet
+from crossfield.pipeline.data.raw.layout import Wanted
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.storage import Location
 
 
 @dataclass(frozen=True)

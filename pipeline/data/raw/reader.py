@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 
-from pipeline.config.schema import Schema
-from pipeline.data.raw.blocks import BLOCK_BYTES
-from pipeline.data.raw.canonical import assemble
-from pipeline.data.raw.layout import Wanted
-from pipeline.data.raw.pieces import Piece, plan_pieces
-from pipeline.data.raw.rows import OnRejected, Rejected, read_rows
-from pipeline.errors import UserError
-from pipeline.storage import Location
+from crossfield.pipeline.config.schema import Schema
+from crossfield.pipeline.data.raw.blocks import BLOCK_BYTES
+from crossfield.pipeline.data.raw.canonical import assemble
+from crossfield.pipeline.data.raw.layout import Wanted
+from crossfield.pipeline.data.raw.pieces import Piece, plan_pieces
+from crossfield.pipeline.data.raw.rows import OnRejected, Rejected, read_rows
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.storage import Location
 
 __all__ = ["Rejected", "read_file", "read_piece"]
 

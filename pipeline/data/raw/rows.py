@@ -7,17 +7,17 @@ from itertools import accumulate
 
 import polars as pl
 
-from pipeline.config.schema import Schema
-from pipeline.data.raw.blocks import Block, find_long_line, line_number, read_blocks
-from pipeline.data.raw.convert import Converter
-from pipeline.data.raw.delimited import Sifted, parse_regular, sift
-from pipeline.data.raw.form import about, open_parquet
-from pipeline.data.raw.libfm import parse_libfm
-from pipeline.data.raw.limits import LONG_LINE
-from pipeline.data.raw.numbers import EITHER
-from pipeline.data.raw.pieces import Piece
-from pipeline.data.raw.values import from_arrow, is_tidy
-from pipeline.errors import UserError
+from crossfield.pipeline.config.schema import Schema
+from crossfield.pipeline.data.raw.blocks import Block, find_long_line, line_number, read_blocks
+from crossfield.pipeline.data.raw.convert import Converter
+from crossfield.pipeline.data.raw.delimited import Sifted, parse_regular, sift
+from crossfield.pipeline.data.raw.form import about, open_parquet
+from crossfield.pipeline.data.raw.libfm import parse_libfm
+from crossfield.pipeline.data.raw.limits import LONG_LINE
+from crossfield.pipeline.data.raw.numbers import EITHER
+from crossfield.pipeline.data.raw.pieces import Piece
+from crossfield.pipeline.data.raw.values import from_arrow, is_tidy
+from crossfield.pipeline.errors import UserError
 
 _PARQUET_CELLS = 5 << 20  # in one frame
 _COUNTED_BYTES = 256 << 20  # skipped rows further into a file are placed by byte, not by line

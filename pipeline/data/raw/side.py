@@ -3,22 +3,20 @@
 import io
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import TypeVar
 
 import polars as pl
 
-from pipeline.config.schema import FEATURE_ROLES, Column, Schema, SideFile
-from pipeline.data.raw.blocks import BLOCK_BYTES
-from pipeline.data.raw.pieces import plan_pieces
-from pipeline.data.raw.rows import read_rows
-from pipeline.errors import UserError
-from pipeline.storage import Location
+from crossfield.pipeline.config.schema import FEATURE_ROLES, Column, Schema, SideFile
+from crossfield.pipeline.data.raw.blocks import BLOCK_BYTES
+from crossfield.pipeline.data.raw.pieces import plan_pieces
+from crossfield.pipeline.data.raw.rows import read_rows
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.storage import Location
 
-S = TypeVar("S", bound=Schema)
 _STORED = ".side.parquet"
 
 
-def settle(schema: S, files: Sequence[Location]) -> S:
+def settle[S: Schema](schema: S, files: Sequence[Location]) -> S:
     """The schema as this log bears it out: its side files found, its absent columns ignored."""
     found = {}
     for name, side in schema.side_files.items():
@@ -53,7 +51,7 @@ def store_side_files(schema: Schema, encoding_folder: Location) -> None:
         (encoding_folder / f"{name}{_STORED}").write_bytes(content.getbuffer())
 
 
-def with_stored_side_files(schema: S, encoding_folder: Location) -> S:
+def with_stored_side_files[S: Schema](schema: S, encoding_folder: Location) -> S:
     stored = {
         name: side.model_copy(update={"path": (encoding_folder / f"{name}{_STORED}").uri})
         for name, side in schema.side_files.items()

@@ -6,8 +6,8 @@ from typing import Literal
 
 import pyarrow as pa
 
-from pipeline.errors import UserError
-from pipeline.storage import Location
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.storage import Location
 
 Container = Literal["plain", "gzip", "zstd", "parquet"]
 

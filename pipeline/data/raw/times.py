@@ -2,8 +2,8 @@
 
 import polars as pl
 
-from pipeline.data.raw.numbers import MISSING
-from pipeline.data.raw.values import Converted, as_text
+from crossfield.pipeline.data.raw.numbers import MISSING
+from crossfield.pipeline.data.raw.values import Converted, as_text
 
 CLOCKS = (" %H:%M:%S%.f", "", " %H:%M", " %H:%M:%S%.f%#z", " %H:%M%#z", " %I:%M:%S %p", " %I:%M %p")
 _YEAR_100 = -59_011_459_200

@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from pipeline.config.data import DataSettings
-from pipeline.data.manifest import SPLITS, Split
+from crossfield.pipeline.config.data import DataSettings
+from crossfield.pipeline.data.manifest import SPLITS, Split
 
 DROPPED = -1
 _TRAIN = SPLITS.index("train")

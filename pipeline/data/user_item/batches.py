@@ -4,12 +4,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from models.autorec import ASKED, RATED, AutoRec
-from models.base import Model
-from models.features import Bag, Features
-from pipeline.data.batch import Batch
-from pipeline.data.user_item.interactions import Ids, Interactions
-from pipeline.storage import Location
+from crossfield.models.base import Model
+from crossfield.models.collaborative.autorec import ASKED, RATED, AutoRec
+from crossfield.models.features import Bag, Features
+from crossfield.pipeline.data.batch import Batch
+from crossfield.pipeline.data.user_item.interactions import Ids, Interactions
+from crossfield.pipeline.storage import Location
 
 
 def pair_batch(features: Features, users: Ids, items: Ids) -> Batch:
@@ -31,7 +31,7 @@ class History:
         self.lengths = self._starts.diff()
 
     @classmethod
-    def open(cls, encoding: Location, model: Model) -> "History":
+    def open(cls, encoding: Location, model: Model) -> History:
         return cls(Interactions.read(encoding), model)
 
     def rated(self, examples: Tensor) -> Bag:

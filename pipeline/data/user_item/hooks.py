@@ -9,20 +9,20 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from pipeline.config.data import DataSettings
-from pipeline.data.encoder import Encoder
-from pipeline.data.manifest import SPLITS, Dataset, Split
-from pipeline.data.prepare.scratch import Steps
-from pipeline.data.prepare.stage import Rejects
-from pipeline.data.raw.pieces import Piece
-from pipeline.data.raw.reader import read_piece
-from pipeline.data.user_item.assign import assign
-from pipeline.data.user_item.interactions import Interactions, read_table
-from pipeline.data.user_item.published import store_negatives
-from pipeline.data.user_item.titles import store_titles
-from pipeline.errors import UserError
-from pipeline.storage import Location
-from pipeline.versioned import write_versioned
+from crossfield.pipeline.config.data import DataSettings
+from crossfield.pipeline.data.encoder import Encoder
+from crossfield.pipeline.data.manifest import SPLITS, Dataset, Split
+from crossfield.pipeline.data.prepare.scratch import Steps
+from crossfield.pipeline.data.prepare.stage import Rejects
+from crossfield.pipeline.data.raw.pieces import Piece
+from crossfield.pipeline.data.raw.reader import read_piece
+from crossfield.pipeline.data.user_item.assign import assign
+from crossfield.pipeline.data.user_item.interactions import Interactions, read_table
+from crossfield.pipeline.data.user_item.published import store_negatives
+from crossfield.pipeline.data.user_item.titles import store_titles
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.storage import Location
+from crossfield.pipeline.versioned import write_versioned
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,9 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from pipeline.data.manifest import FIRST_ID, Dataset, Encoding, Split
-from pipeline.errors import UserError
-from pipeline.storage import Location
+from crossfield.pipeline.data.manifest import FIRST_ID, Dataset, Encoding, Split
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.storage import Location
 
 HISTORY_FILE = "history.parquet"
 
@@ -30,7 +30,7 @@ class Pairs(NamedTuple):
     ratings: NDArray[np.float32]
 
     @classmethod
-    def read(cls, dataset: Dataset, split: Split) -> "Pairs":
+    def read(cls, dataset: Dataset, split: Split) -> Pairs:
         raw = dataset.encoding.raw
         names = [f"ids/{raw.named('user')[0]}", f"ids/{raw.named('item')[0]}", "label"]
         shards = [read_table(file, names) for file in dataset.files(split)]
@@ -56,13 +56,13 @@ class Interactions:
     held_out: csr_array  # True for the pairs of validation and test
 
     @classmethod
-    def of(cls, dataset: Dataset) -> "Interactions":
+    def of(cls, dataset: Dataset) -> Interactions:
         shape = matrix_shape(dataset.encoding)
         valid, test = (_pattern(Pairs.read(dataset, s).matrix(shape)) for s in ("valid", "test"))
         return cls(Pairs.read(dataset, "train").matrix(shape), valid + test)
 
     @classmethod
-    def read(cls, encoding: Location) -> "Interactions":
+    def read(cls, encoding: Location) -> Interactions:
         shape = matrix_shape(Encoding.read(encoding))
         table = read_table(encoding / HISTORY_FILE)
         items, ratings, held_out = (column.combine_chunks() for column in table.columns)

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from pipeline.data.encoder import Encoder
-from pipeline.data.user_item.interactions import read_table, write_table
-from pipeline.storage import Location
+from crossfield.pipeline.data.encoder import Encoder
+from crossfield.pipeline.data.user_item.interactions import read_table, write_table
+from crossfield.pipeline.storage import Location
 
 TITLES_FILE = "titles.parquet"
 

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from pipeline.data.manifest import FIRST_ID
-from pipeline.data.user_item.interactions import Ids
+from crossfield.pipeline.data.manifest import FIRST_ID
+from crossfield.pipeline.data.user_item.interactions import Ids
 
 
 class Unseen:

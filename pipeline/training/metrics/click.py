@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pipeline.errors import UserError
-from pipeline.ranks import from_all_ranks
-from pipeline.training.metrics.curves import Curves
-from pipeline.training.metrics.sums import SUMS, Scale, metrics_of, segment_sums
-from pipeline.training.metrics.tally import ENTRY, RUN_ROWS, Tally
-from pipeline.training.task import Evaluation
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.ranks import from_all_ranks
+from crossfield.pipeline.training.metrics.curves import Curves
+from crossfield.pipeline.training.metrics.sums import SUMS, Scale, metrics_of, segment_sums
+from crossfield.pipeline.training.metrics.tally import ENTRY, RUN_ROWS, Tally
+from crossfield.pipeline.training.task import Evaluation
 
 MAX_SLICES = 50
 Column = Tensor | np.ndarray

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from pipeline.data.batch import Batch
+from crossfield.pipeline.data.batch import Batch
 
 
 def error_sums(predicted: Tensor, batch: Batch) -> Tensor:

@@ -7,7 +7,7 @@ from typing import IO, Any
 import numpy as np
 import torch.distributed as dist
 
-from pipeline.ranks import from_all_ranks
+from crossfield.pipeline.ranks import from_all_ranks
 
 RUN_ROWS = 1 << 18  # sorted in memory at a time
 SAMPLES_PER_RUN = 256

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from pipeline.data.manifest import FIRST_ID, SPLITS, Split
-from pipeline.data.user_item.interactions import Ids, Interactions, Pairs
-from pipeline.data.user_item.published import read_negatives
-from pipeline.data.user_item.unseen import Unseen
-from pipeline.training.task import TaskContext
-from pipeline.training.user_item.shares import summed
+from crossfield.pipeline.data.manifest import FIRST_ID, SPLITS, Split
+from crossfield.pipeline.data.user_item.interactions import Ids, Interactions, Pairs
+from crossfield.pipeline.data.user_item.published import read_negatives
+from crossfield.pipeline.data.user_item.unseen import Unseen
+from crossfield.pipeline.training.task import TaskContext
+from crossfield.pipeline.training.user_item.shares import summed
 
 PAIRS_A_CALL = 1 << 14
 PairScorer = Callable[[Ids, Ids], NDArray[np.number]]  # from users and items
@@ -80,7 +80,9 @@ class HeldOut:
             lengths = np.array([len(candidates) for candidates in lists], np.int64)
             users = np.repeat(self._users[queries.start : queries.stop : workers], lengths)
             items = np.concatenate([self._items[:0], *lists])
-            parts = map(score, np.array_split(users, calls), np.array_split(items, calls))
+            parts = map(
+                score, np.array_split(users, calls), np.array_split(items, calls), strict=True
+            )
             scores = np.split(np.concatenate(list(parts)), lengths.cumsum())[:-1]
             for own, scored in zip(positives, scores, strict=True):
                 yield ranks(scored[: len(own)], scored[len(own) :])

@@ -7,15 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pipeline.data.batch import Batch
-from pipeline.data.manifest import Split
-from pipeline.data.user_item.batches import pair_batch
-from pipeline.data.user_item.interactions import Interactions
-from pipeline.data.user_item.unseen import Unseen
-from pipeline.training.objectives import logistic
-from pipeline.training.task import Evaluation, Scorer, TaskContext
-from pipeline.training.user_item.held_out import HeldOut
-from pipeline.training.user_item.shares import refuse_row_weights, steps
+from crossfield.pipeline.data.batch import Batch
+from crossfield.pipeline.data.manifest import Split
+from crossfield.pipeline.data.user_item.batches import pair_batch
+from crossfield.pipeline.data.user_item.interactions import Interactions
+from crossfield.pipeline.data.user_item.unseen import Unseen
+from crossfield.pipeline.training.objectives import logistic
+from crossfield.pipeline.training.task import Evaluation, Scorer, TaskContext
+from crossfield.pipeline.training.user_item.held_out import HeldOut
+from crossfield.pipeline.training.user_item.shares import refuse_row_weights, steps
 
 
 class RankingTask:

@@ -7,15 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from models.features import Bag
-from pipeline.data.batch import Batch
-from pipeline.data.loader import Loader
-from pipeline.data.manifest import Split
-from pipeline.data.user_item.batches import History, reconstruction_batch
-from pipeline.data.user_item.interactions import Pairs
-from pipeline.training.metrics.rating import error_sums, rating_metrics
-from pipeline.training.task import Evaluation, Scorer, TaskContext
-from pipeline.training.user_item.shares import refuse_row_weights, steps, summed
+from crossfield.models.features import Bag
+from crossfield.pipeline.data.batch import Batch
+from crossfield.pipeline.data.loader import Loader
+from crossfield.pipeline.data.manifest import Split
+from crossfield.pipeline.data.user_item.batches import History, reconstruction_batch
+from crossfield.pipeline.data.user_item.interactions import Pairs
+from crossfield.pipeline.training.metrics.rating import error_sums, rating_metrics
+from crossfield.pipeline.training.task import Evaluation, Scorer, TaskContext
+from crossfield.pipeline.training.user_item.shares import refuse_row_weights, steps, summed
 
 EVALUATION_ROWS = 1 << 15
 

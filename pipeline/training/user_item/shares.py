@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, distributed
 
-from pipeline.errors import UserError
-from pipeline.training.task import TaskContext
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.training.task import TaskContext
 
 
 def steps(context: TaskContext, rows: int, first_step: int) -> Iterator[tuple[range, slice]]:

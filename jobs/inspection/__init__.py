@@ -1,0 +1,1 @@
+"""Describing the installation, the models and runs."""

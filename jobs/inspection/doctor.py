@@ -1,0 +1,61 @@
+"""Checks an installation by using it."""
+
+import os
+import platform
+import shutil
+from collections.abc import Iterator
+
+from crossfield.pipeline.embedding.installation import check_packages, installed, load_kernels
+from crossfield.pipeline.errors import UserError
+
+PACKAGES = ("crossfield", "torch", "torchrec", "fbgemm-gpu", "fbgemm-gpu-cpu", "ray", "mlflow")
+
+
+def examine() -> Iterator[tuple[str, str]]:
+    """Findings by subject. The first fault raises, with its fix."""
+    yield "python", f"{platform.python_version()} on {platform.system()} {platform.machine()}"
+    yield from ((name, version) for name in PACKAGES if (version := installed(name)))
+    check_packages()
+
+    import torch
+
+    gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
+    yield "devices", ", ".join([f"{len(os.sched_getaffinity(0))} cores", *gpus])
+    if not gpus and shutil.which("nvidia-smi") and torch.version.cuda is None:
+        yield "note", "this torch is built for CPUs only; to use a GPU, install the cuda extra"
+    yield "compiler", shutil.which("g++") or "no g++, so long runs go without torch.compile"
+    load_kernels(cuda=bool(gpus))
+    yield "fused step", _fused_step("cuda:0" if gpus else "cpu")
+
+
+def _fused_step(device_name: str) -> str:
+    import torch
+
+    from crossfield.jobs.training.worker import quiet_libraries
+    from crossfield.models.features import Bag
+    from crossfield.pipeline.config.model import build_model
+    from crossfield.pipeline.config.settings import Settings
+    from crossfield.pipeline.config.stages import stages_of
+    from crossfield.pipeline.data.batch import Batch
+    from crossfield.pipeline.data.manifest import EncodedField, Encoding
+    from crossfield.pipeline.training.objectives import logistic
+    from crossfield.pipeline.training.sharded_model import ShardedModel
+    from crossfield.pipeline.training.worker import Worker, lone_process_group
+
+    quiet_libraries()
+    settings, device = Settings(), torch.device(device_name)
+    fields = [EncodedField(name=name, size=4, vocabulary=name) for name in "ab"]
+    encoding = Encoding.model_construct(raw=settings.data, fields=fields, dense=[])
+    stage = stages_of(build_model(settings.model, encoding.features()), settings.train)[-1]
+    bags = dict.fromkeys("ab", Bag(torch.arange(4)))
+    batch = Batch(bags, torch.empty(4, 0), labels=torch.ones(4), global_rows=4)
+    with lone_process_group(device.type):
+        worker = Worker.of_group(device, None)
+        model = ShardedModel(stage, encoding, worker, seed=0)
+        model.head.losses, model.head.bf16 = logistic, worker.uses_bf16("auto")
+        table = model.tables.kernels[0].shards[0].weight
+        before = table.clone()
+        model.train_step(iter([model.feed(batch)]), step=1, rate_scale=1.0)
+        if torch.equal(table, before):
+            raise UserError("A fused step left the table unchanged. Reinstall FBGEMM.")
+    return f"works on {device}, with dense layers in {'bf16' if model.head.bf16 else 'fp32'}"

@@ -1,0 +1,76 @@
+"""Describes a run: its model and scores, and which pairs of features an AFM attends to."""
+
+from typing import Any
+
+from crossfield.pipeline.data.manifest import Dataset
+from crossfield.pipeline.runs import Run
+from crossfield.pipeline.storage import Location
+from crossfield.pipeline.text_table import aligned
+from crossfield.pipeline.tracking.progress import format_metrics
+
+ATTENTION_ROWS, BATCH_ROWS = 16_384, 512
+SHOWN_PAIRS = 15
+
+
+def describe_run(run: Run) -> tuple[dict[str, Any], str]:
+    from crossfield.models.click.afm import AFM
+    from crossfield.pipeline.config.model import chosen_class, model_settings
+
+    record, choice, result = run.record(), run.model_choice(), run.result()
+    model = chosen_class(choice)
+    scores = {split: (result or {}).get(split) for split in ("valid", "test")}
+    report = {
+        "run": str(run.folder),
+        "model": record.settings.model.name,
+        "settings": vars(model_settings(choice)),
+        "dataset": record.dataset,
+        "finished": result is not None,
+        **scores,
+    }
+    facts = [
+        ["run", str(run.folder) + ("" if result else " (not finished)")],
+        ["model", f"{report['model']}  {model.paper}"],
+        ["settings", " ".join(f"{key}={value}" for key, value in report["settings"].items())],
+        ["data set", record.dataset],
+        *([split, format_metrics(metrics)] for split, metrics in scores.items() if metrics),
+    ]
+    if not issubclass(model, AFM):
+        return report, aligned(facts)
+    folder = Location(record.dataset)
+    if not (folder / "manifest.json").exists():
+        note = "Attention is measured on the data set, which is gone. Prepare it again."
+        return report, f"{aligned(facts)}\n\n{note}"
+    attention = report["attention"] = attended_pairs(run, Dataset.open(folder))
+    pairs = attention["pairs"]
+    rows = [
+        [" × ".join(pair["fields"]), f"{pair['share']:.1%}", f"{pair['share'] * len(pairs):.2f}"]
+        for pair in pairs[:SHOWN_PAIRS]
+    ]
+    heading = (
+        f"Mean attention over {attention['rows']:,} {attention['split']} rows, "
+        f"for {len(rows)} of {len(pairs)} pairs:"
+    )
+    table = aligned([["pair", "share", "times an even share"], *rows])
+    return report, f"{aligned(facts)}\n\n{heading}\n{table}"
+
+
+def attended_pairs(run: Run, dataset: Dataset) -> dict[str, Any]:
+    """Each pair's mean share of the attention on the first validation rows, largest first."""
+    from itertools import combinations, islice
+
+    import torch
+
+    from crossfield.pipeline.data.loader import Loader
+    from crossfield.pipeline.serving.scorer import Scorer
+
+    scorer = Scorer(run)
+    model: Any = scorer.model
+    loader = Loader(dataset, split := "valid" if dataset.rows("valid") else "train", 0, 1)
+    total, rows = torch.zeros(model.pairs.count), 0
+    for batch in islice(loader.in_order(BATCH_ROWS), ATTENTION_ROWS // BATCH_ROWS):
+        total += model.attention(model.pairs.products(scorer.inputs(batch)["vectors"])).sum(1)
+        rows += len(batch)
+    names = combinations([field.name for field in model.tables["vectors"].fields], 2)
+    ranked = sorted(zip((total / rows).tolist(), names, strict=True), reverse=True)
+    pairs = [{"fields": list(fields), "share": share} for share, fields in ranked]
+    return {"split": split, "rows": rows, "pairs": pairs}

@@ -1,0 +1,40 @@
+"""Metrics of a trained model on any labelled file."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from crossfield.jobs.scoring.predict import PIECE_BYTES
+from crossfield.pipeline.data.raw.files import find_files
+from crossfield.pipeline.data.raw.pieces import plan_pieces
+from crossfield.pipeline.data.raw.reader import read_piece
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.events import Listener, Working, ignore
+from crossfield.pipeline.serving.evaluation import measure
+from crossfield.pipeline.serving.file_form import with_file_form
+from crossfield.pipeline.serving.scorer import Scorer
+
+
+def evaluate(
+    scorer: Scorer,
+    path: str,
+    slice_by: str | None = None,
+    overrides: Sequence[str] = (),
+    listener: Listener = ignore,
+) -> dict[str, Any]:
+    schema = with_file_form(scorer.encoder.schema, overrides)
+    need_label = scorer.model.task != "ranking"  # where every row is a positive
+
+    def encoded() -> Iterator[pa.Table]:
+        rows = 0
+        for piece in plan_pieces(find_files(path), schema, PIECE_BYTES, need_label):
+            for frame in read_piece(piece, schema):
+                listener(Working("Evaluating", rows))
+                yield scorer.encoder.encode(frame)
+                rows += frame.height
+
+    result = measure(scorer, encoded(), slice_by)
+    if not result["rows"]:
+        raise UserError(f"{path} has no rows.")
+    return result

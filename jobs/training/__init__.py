@@ -1,0 +1,1 @@
+"""Starting, launching and resuming a run."""

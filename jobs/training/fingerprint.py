@@ -1,0 +1,30 @@
+"""Tells whether two jobs would train the same model on the same rows."""
+
+import hashlib
+import json
+from importlib.metadata import version
+from typing import Any
+
+from crossfield.pipeline.config.model import spelt_out, user_model_file
+from crossfield.pipeline.config.settings import Settings
+from crossfield.pipeline.data.manifest import Dataset
+
+WITHOUT_EFFECT = ("name", "workdir", "ray", "tracking")
+
+
+def fingerprint(settings: Settings, dataset: Dataset) -> str:
+    """Of the settings, the data's digest, the user's own model file and Crossfield's version."""
+    values = {k: v for k, v in all_settings(settings).items() if k not in WITHOUT_EFFECT}
+    values["model"]["name"] = settings.model.short_name  # each Ray job has the file somewhere else
+    file = user_model_file(settings.model.name)
+    source = file.read_bytes().hex() if file else None
+    return short_digest([values, dataset.manifest.digest, source, version("crossfield")])
+
+
+def all_settings(settings: Settings) -> dict[str, Any]:
+    """As plain values, with the model's own defaults filled in."""
+    return settings.model_copy(update={"model": spelt_out(settings.model)}).model_dump(mode="json")
+
+
+def short_digest(values: Any) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:8]

@@ -1,0 +1,62 @@
+"""What a training process does, however it was launched."""
+
+import logging
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from crossfield.pipeline.config.settings import Settings
+from crossfield.pipeline.data.manifest import Dataset
+from crossfield.pipeline.embedding.installation import load_kernels
+from crossfield.pipeline.events import Listener, ignore
+from crossfield.pipeline.runs import Run
+
+if TYPE_CHECKING:
+    import torch
+
+Result = dict[str, Any]
+StopCheck = Callable[[], bool]
+
+
+@dataclass(frozen=True)
+class Job:
+    settings: Settings
+    dataset: Dataset
+    run: Run
+    test: bool
+
+
+def quiet_libraries() -> None:
+    """Hide what torch and TorchRec tell their own developers."""
+    for library in ("torchrec", "fbgemm_gpu", "torch.distributed", "torch.fx._symbolic_trace"):
+        logging.getLogger(library).setLevel(logging.CRITICAL)
+    logging.getLogger().addFilter(_not_from_torchrec)
+    warnings.filterwarnings(
+        "ignore", module=r"torchrec\.|fbgemm_gpu\.|torch\.distributed\.c10d_logger"
+    )
+    warnings.filterwarnings("ignore", r"fbgemm::dense_embedding_codegen_lookup_function")
+
+
+def _not_from_torchrec(record: logging.LogRecord) -> bool:
+    return "/torchrec/" not in record.pathname and "/fbgemm_gpu/" not in record.pathname
+
+
+def work(
+    job: Job,
+    device: torch.device,
+    threads: int | None,
+    listener: Listener,
+    should_stop: StopCheck,
+) -> Result:
+    """Needs a process group. Only the first rank reports to `listener`."""
+    load_kernels(device.type == "cuda")
+    quiet_libraries()
+    from crossfield.pipeline.training.run import run_stages
+    from crossfield.pipeline.training.trainer import Session
+    from crossfield.pipeline.training.worker import Worker
+
+    worker = Worker.of_group(device, threads)
+    listener = listener if worker.rank == 0 else ignore
+    session = Session(job.settings, job.dataset, job.run, worker, listener, should_stop)
+    return run_stages(session, job.test)

@@ -1,0 +1,81 @@
+"""AutoRec: an autoencoder of one item's ratings by all users, or one user's of all items.
+
+Both matrices are tables, and only observed ratings are ever touched. V r is the sum of the raters'
+rows, weighted by their ratings. The decoder looks up a row of W for each rating that is asked for.
+"""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor, nn
+
+from crossfield.models.base import Inputs, Table
+from crossfield.models.collaborative.user_item import RatingModel
+from crossfield.models.features import Features, Field
+from crossfield.models.layers.sampled_dot import sampled_dot
+from crossfield.models.settings import CheckedSettings
+
+RATED, ASKED = "rated", "asked"  # the fields of the encoder and the decoder
+
+
+@dataclass(frozen=True)
+class AutoRecSettings(CheckedSettings):
+    dim: int = 500
+    """Hidden units."""
+
+
+class AutoRec(RatingModel):
+    """r' = W sigmoid(V r + μ) + b, with one output for each id that is asked for."""
+
+    paper = "Sedhain et al., WWW 2015"
+    Settings = AutoRecSettings
+    task = "reconstruction"
+    by_item: bool  # whether an example is an item
+
+    def __init__(self, features: Features, settings: AutoRecSettings) -> None:
+        super().__init__(features, settings)
+        rated = replace(self.entry, name=RATED, pooling="weighted")
+        asked = replace(self.entry, name=ASKED, pooling="none")
+        self.tables = {
+            "encoder": Table((rated,), settings.dim, group="encoder"),
+            "decoder": Table((asked,), settings.dim, group="decoder"),
+            "biases": Table((asked,), 1, init_std=0.0, group="bias"),
+        }
+        self.hidden_bias = nn.Parameter(torch.zeros(settings.dim))
+
+    @property
+    def example(self) -> Field:
+        """Whose ratings r holds."""
+        return self.item if self.by_item else self.user
+
+    @property
+    def entry(self) -> Field:
+        """What r has an entry for."""
+        return self.user if self.by_item else self.item
+
+    def encode(self, inputs: Inputs) -> Tensor:
+        # Taking ½ from z only shifts b, and spares the optimizer a direction that all z share.
+        encoded = inputs["encoder"].squeeze(1) / self.scale.spread
+        return torch.sigmoid(encoded + self.hidden_bias) - 0.5
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        rows = inputs["decoder"].squeeze(1)
+        decoded = sampled_dot(rows, self.encode(inputs), inputs.examples[ASKED])
+        return self.clipped(self.rating(decoded + inputs["biases"].flatten()))
+
+    def score_all(self, users: Inputs, items: Inputs) -> Tensor:
+        examples, entries = (items, users) if self.by_item else (users, items)
+        decoded = entries["decoder"][:, 0] @ self.encode(examples).T + entries["biases"][:, 0]
+        return self.rating(decoded if self.by_item else decoded.T)
+
+
+class ItemAutoRec(AutoRec):
+    """r' = W sigmoid(V r + μ) + b, where r is an item's ratings."""
+
+    by_item = True
+
+
+class UserAutoRec(AutoRec):
+    """r' = W sigmoid(V r + μ) + b, where r is a user's ratings."""
+
+    by_item = False

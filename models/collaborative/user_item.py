@@ -1,0 +1,45 @@
+"""What the models of a user-item log have in common."""
+
+from typing import Any
+
+from torch import Tensor
+
+from crossfield.models.base import Inputs, Model
+from crossfield.models.features import Features
+
+
+class UserItemModel(Model):
+    """Sees the user and the item, and no other feature."""
+
+    def __init__(self, features: Features, settings: Any) -> None:
+        super().__init__(features, settings)
+        if features.user is None or features.item is None:
+            raise ValueError(
+                "needs a user-item log. Give two columns the roles user and item, "
+                "or start from the preset movielens-ratings or movielens-ranking."
+            )
+        self.user, self.item = features.user, features.item
+
+    def score_all(self, users: Inputs, items: Inputs) -> Tensor:
+        """[U, I]: `forward` for every pair, unclipped, from one lookup for each side."""
+        raise NotImplementedError
+
+
+class RatingModel(UserItemModel):
+    """Works in standard deviations about the mean rating, so one recipe suits any scale."""
+
+    def __init__(self, features: Features, settings: Any) -> None:
+        super().__init__(features, settings)
+        self.scale = features.ratings
+        if self.scale.lowest == self.scale.highest:
+            raise ValueError(
+                f"predicts ratings, and every training rating is {self.scale.lowest:g}. "
+                "For a log without ratings, use gmf, ncf_mlp or neumf."
+            )
+
+    def rating(self, standard: Tensor) -> Tensor:
+        return self.scale.mean + self.scale.spread * standard
+
+    def clipped(self, rating: Tensor) -> Tensor:
+        """Outside training, a prediction stays within the ratings that were given."""
+        return rating if self.training else rating.clamp(self.scale.lowest, self.scale.highest)
