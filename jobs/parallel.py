@@ -13,19 +13,19 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from crossfield.pipeline.errors import UserError
-from crossfield.pipeline.parallel import MapTasks, this_thread
+from crossfield.pipeline.parallel import MapChores, this_thread
 
 if TYPE_CHECKING:
     from crossfield.pipeline.config.settings import RaySettings
 
 CPUS = len(os.sched_getaffinity(0))
-TASKS_A_CPU = 4  # under way or waiting to be taken, so that one slow task idles no CPU
+CHORES_A_CPU = 4  # under way or waiting to be taken, so that one slow chore idles no CPU
 MOST_THREADS = 8  # threads share Python's lock, so more CPUs are left to Ray's processes
 
 
 @contextlib.contextmanager
-def task_map(settings: RaySettings, large: bool) -> Iterator[MapTasks]:
-    """Ray runs the tasks if an address is given, or the job is large enough to repay its start."""
+def chore_map(settings: RaySettings, large: bool) -> Iterator[MapChores]:
+    """Ray runs the chores if an address is given, or the job is large enough to repay its start."""
     from crossfield.jobs.ray.session import cluster_address, ray_session
 
     if large or settings.address or cluster_address(settings):
@@ -40,7 +40,7 @@ def map_on_threads[Item, Result](
 ) -> Iterator[Result]:
     threads = min(CPUS, MOST_THREADS)
     abandoned = threading.Event()
-    pool = ThreadPoolExecutor(threads, "task", setattr, (this_thread, "abandoned", abandoned))
+    pool = ThreadPoolExecutor(threads, "chore", setattr, (this_thread, "abandoned", abandoned))
     try:
         started = (pool.submit(function, item) for item in items)
         for future in _ahead(started, lambda: threads):
@@ -58,15 +58,15 @@ def _map_on_ray[Item, Result](
     import ray
     from ray import cloudpickle
 
-    task = ray.remote(num_cpus=1)(_run_pickled)
+    chore = ray.remote(num_cpus=1)(_run_pickled)
     shared = ray.put(cloudpickle.dumps((function, uuid.uuid4())))
-    started = (task.remote(shared, cloudpickle.dumps(item)) for item in items)
+    started = (chore.remote(shared, cloudpickle.dumps(item)) for item in items)
     for reference in _ahead(started, lambda: int(ray.cluster_resources().get("CPU", 1))):
         try:
             result = ray.get(reference)
         except (ray.exceptions.OutOfMemoryError, ray.exceptions.WorkerCrashedError) as error:
             raise UserError(
-                "A Ray task's worker died on every try, most likely out of memory. "
+                "A Ray worker died on every try, most likely out of memory. "
                 "Give each CPU more memory, and run the command again."
             ) from error
         if isinstance(result, UserError | OSError):
@@ -85,7 +85,7 @@ def _run_pickled(function: bytes, item: bytes) -> Any:
 
 @lru_cache(maxsize=1)
 def _unpickled(function: bytes) -> Any:
-    """One copy for all of a map's tasks, so that what it loads and keeps is loaded once."""
+    """One copy for all of a map's chores, so that what it loads and keeps is loaded once."""
     return pickle.loads(function)[0]
 
 
@@ -93,7 +93,7 @@ def _ahead[Item](started: Iterator[Item], cpus: Callable[[], int]) -> Iterator[I
     """The same items, drawn early enough for the CPUs there are, which an autoscaler changes."""
     waiting: deque[Item] = deque()
     while True:
-        room = TASKS_A_CPU * max(cpus(), 1) - len(waiting)
+        room = CHORES_A_CPU * max(cpus(), 1) - len(waiting)
         waiting.extend(islice(started, max(room, 0)))
         if not waiting:
             return

@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass
 
-from crossfield.jobs.parallel import CPUS, MOST_THREADS, task_map
+from crossfield.jobs.parallel import CPUS, MOST_THREADS, chore_map
 from crossfield.jobs.ray.cluster import check_storage
 from crossfield.pipeline.config.settings import Settings
 from crossfield.pipeline.data.manifest import Dataset, is_prepared
@@ -36,8 +36,8 @@ def prepare(settings: Settings, listener: Listener = ignore) -> Prepared:
     cells = estimate_cells(inputs)
     check_disk(folder, cells, listener)
     planning = time.perf_counter() - start
-    with task_map(settings.ray, large=cells >= RAY_FROM_CELLS) as map_tasks:
+    with chore_map(settings.ray, large=cells >= RAY_FROM_CELLS) as map_chores:
         check_storage(settings, [files[0] for files in inputs.files.values()])
         start = time.perf_counter()
-        dataset = build_dataset(inputs, folder, map_tasks, listener)
+        dataset = build_dataset(inputs, folder, map_chores, listener)
         return Prepared(dataset, planning + time.perf_counter() - start, reused=False)

@@ -1,4 +1,7 @@
-"""How the pipeline hands out work without knowing where it runs."""
+"""How the pipeline hands out work without knowing where it runs.
+
+A chore is one call of a mapped function, on a thread or in a process of Ray.
+"""
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -8,7 +11,7 @@ from typing import Protocol
 this_thread = threading.local()  # `abandoned`: an event, set when no more results are wanted
 
 
-class MapTasks(Protocol):
+class MapChores(Protocol):
     """Like the built-in `map`. The function, items and results may cross processes."""
 
     def __call__[Item, Result](
@@ -17,6 +20,6 @@ class MapTasks(Protocol):
 
 
 def stop_if_abandoned() -> None:
-    """For a long task to call now and then, since a thread cannot be stopped from outside."""
+    """For a long chore to call now and then, since a thread cannot be stopped from outside."""
     if hasattr(this_thread, "abandoned") and this_thread.abandoned.is_set():
         raise CancelledError

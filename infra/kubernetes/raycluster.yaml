@@ -14,7 +14,7 @@ spec:
   headGroupSpec:
     serviceType: ClusterIP
     rayStartParams:
-      num-cpus: "0" # it runs the jobs' drivers, and no tasks
+      num-cpus: "0" # it runs the jobs' drivers, and no chores
     template:
       spec:
         containers:

@@ -98,7 +98,7 @@ def require_visible(files: Sequence[Location], settings: RaySettings = RaySettin
 
 
 def _blind_node(files: Sequence[Location]) -> tuple[str, Location] | None:
-    """The first other node that runs tasks and cannot see a file, with that file."""
+    """The first other node that runs chores and cannot see a file, with that file."""
     import ray
 
     here, look = ray.get_runtime_context().get_node_id(), ray.remote(num_cpus=0)(_first_unseen)

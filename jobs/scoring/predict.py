@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 import pyarrow.parquet as pq
 
-from crossfield.jobs.parallel import MOST_THREADS, map_on_threads, task_map
+from crossfield.jobs.parallel import MOST_THREADS, chore_map, map_on_threads
 from crossfield.jobs.ray.cluster import require_visible
 from crossfield.jobs.ray.session import cluster_address
 from crossfield.pipeline.config.schema import Schema
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from crossfield.pipeline.serving.scorer import Scorer
 
 PIECE_BYTES = 16 << 20
-TASK_ROWS = 32_768  # that one thread scores at a time
+CHORE_ROWS = 32_768  # that one thread scores at a time
 RAY_BYTES = 2 << 30  # an input that repays Ray's start, given more CPUs than threads can use
 Scored = tuple[pl.DataFrame, UnseenCounts]
 
@@ -105,7 +105,7 @@ def _on_threads(
     from crossfield.pipeline.serving.scorer import Scorer
 
     frames = (frame for piece in pieces for frame in read_piece(piece, schema))
-    slices = (part for frame in frames for part in frame.iter_slices(TASK_ROWS))
+    slices = (part for frame in frames for part in frame.iter_slices(CHORE_ROWS))
     scorer, threads = Scorer(source, encoder), torch.get_num_threads()
     torch.set_num_threads(1)
     try:
@@ -121,9 +121,9 @@ def _on_ray(
 
     scratch = out.parent / f".{out.name}.{uuid.uuid4().hex}.parts"
     try:
-        with task_map(RaySettings(), large=True) as map_tasks:
+        with chore_map(RaySettings(), large=True) as map_chores:
             require_visible([source.folder, *(piece.file for piece in pieces[:1])])
-            for parts in map_tasks(partial(_score_piece, source, schema, scratch), pieces):
+            for parts in map_chores(partial(_score_piece, source, schema, scratch), pieces):
                 for file, counts in parts:
                     if not file.exists():
                         raise UserError(f"{out} must be on storage that every node shares.")

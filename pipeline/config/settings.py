@@ -50,7 +50,7 @@ class ModelChoice(Section):
 
 
 class RaySettings(Section):
-    """Where Ray tasks and workers run."""
+    """Where Ray runs chores and workers."""
 
     address: str | None = None
     """A cluster to join. Unset: `RAY_ADDRESS`, or else a private Ray on this machine."""

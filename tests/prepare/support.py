@@ -14,12 +14,12 @@ SIMPLE = {"y": "label", "a": "categorical"}
 
 
 @contextlib.contextmanager
-def small_tasks(piece_bytes, task_bytes=1 << 20):
+def small_chores(piece_bytes, chore_bytes=1 << 20):
     """Cuts a tiny log as a huge one would be cut."""
     with (
         patch.object(inputs, "PIECE_BYTES", piece_bytes),
         patch.object(stage, "LOT_BYTES", piece_bytes // 2),
-        patch.object(counts, "TASK_BYTES", task_bytes),
+        patch.object(counts, "CHORE_BYTES", chore_bytes),
     ):
         yield
 

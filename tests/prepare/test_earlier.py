@@ -12,7 +12,7 @@ from tests.prepare.support import (
     read_split,
     read_vocabulary,
     settings_for,
-    small_tasks,
+    small_chores,
 )
 
 COLUMNS = {
@@ -29,9 +29,9 @@ def day(tmp_path, letters, after=None, columns=COLUMNS, **data):
     return prepare_rows(tmp_path, rows, columns, f"{letters}.csv", **ALL_TRAIN, **data)
 
 
-@pytest.mark.parametrize("task_bytes", [60, 1 << 20])
-def test_extending_keeps_ids_and_scalers_and_carries_counts(tmp_path, task_bytes):
-    with small_tasks(30, task_bytes):
+@pytest.mark.parametrize("chore_bytes", [60, 1 << 20])
+def test_extending_keeps_ids_and_scalers_and_carries_counts(tmp_path, chore_bytes):
+    with small_chores(30, chore_bytes):
         first = day(tmp_path, "aaabbcz")
         (tmp_path / "aaabbcz.csv").unlink()
         second = day(tmp_path, "bbbbdddce", first)

@@ -30,7 +30,7 @@ from tests.prepare.support import (
     read_split,
     read_vocabulary,
     settings_for,
-    small_tasks,
+    small_chores,
     write_csv,
 )
 
@@ -72,14 +72,14 @@ def write_parts(folder, rows, cuts, zipped):
     cuts=st.lists(st.integers(0, 50), max_size=3),
     zipped=st.booleans(),
     piece_bytes=st.sampled_from([150, 400, 1 << 20]),
-    task_bytes=st.sampled_from([900, 1 << 20]),
+    chore_bytes=st.sampled_from([900, 1 << 20]),
     workers=st.integers(1, 3),
     hash_mask=st.sampled_from([1, 2**64 - 1]),
     min_count=st.integers(1, 3),
     max_size=st.none() | st.integers(3, 8),
 )
 def test_ids_and_counts_equal_a_naive_implementation(
-    tmp_path_factory, rows, cuts, zipped, piece_bytes, task_bytes, workers, hash_mask, min_count,
+    tmp_path_factory, rows, cuts, zipped, piece_bytes, chore_bytes, workers, hash_mask, min_count,
     max_size,
 ):  # fmt: skip
     folder = tmp_path_factory.mktemp("naive")
@@ -87,7 +87,7 @@ def test_ids_and_counts_equal_a_naive_implementation(
     limits = {"min_count": min_count, "max_size": max_size}
     data = settings_for(folder, COLUMNS, path=str(folder / "log"), **limits).data
     with (
-        small_tasks(piece_bytes, task_bytes),
+        small_chores(piece_bytes, chore_bytes),
         patch.object(values, "HASH_MASK", hash_mask),
         ThreadPoolExecutor(workers) as pool,
     ):
@@ -157,7 +157,7 @@ def test_a_sampled_scaler_does_not_depend_on_the_pieces(tmp_path, monkeypatch):
     monkeypatch.setattr(splits, "SAMPLE_ROWS", 300)
     rows = [{"y": n % 2, "x": n * 0.37} for n in range(2000)]
     whole = prepare_rows(tmp_path / "whole", rows, {"y": "label", "x": "dense"})
-    with small_tasks(3000):
+    with small_chores(3000):
         cut = prepare_rows(tmp_path / "cut", rows, {"y": "label", "x": "dense"})
     assert len(cut.files("train")) > 3
     assert contents(cut) == contents(whole)

@@ -15,7 +15,7 @@ from crossfield.pipeline.data.prepare import digest
 from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.parallel import stop_if_abandoned
 from crossfield.pipeline.storage import Location
-from tests.prepare.support import contents, numbered_rows, settings_for, small_tasks, write_csv
+from tests.prepare.support import contents, numbered_rows, settings_for, small_chores, write_csv
 
 COLUMNS = {"y": "label", "a": "categorical", "n": {"role": "dense", "bucket": True}}
 ON_RAY = {"ray": RaySettings(address="local")}
@@ -49,7 +49,7 @@ def test_ray_on_s3_gives_what_one_process_gives_on_disk(tmp_path, bucket, monkey
         update=ON_RAY
     )
 
-    with ray_session(settings.ray, cpus=2), small_tasks(700, 2000):
+    with ray_session(settings.ray, cpus=2), small_chores(700, 2000):
         dataset = prepare(settings).dataset
         assert contents(dataset) == contents(expected)
         assert dataset.encoding == expected.encoding
@@ -70,10 +70,10 @@ def test_a_map_keeps_order_and_draws_few_items_ahead():
     assert list(results) == [-n for n in range(2, 1000)]
 
 
-def test_a_failure_stops_the_long_tasks_of_other_threads():
+def test_a_failure_stops_the_long_chores_of_other_threads():
     finished = []
 
-    def task(number):
+    def chore(number):
         if number == 0:
             time.sleep(0.1)
             raise UserError("bad row")
@@ -83,5 +83,5 @@ def test_a_failure_stops_the_long_tasks_of_other_threads():
         finished.append(number)
 
     with pytest.raises(UserError, match="bad row"):
-        list(map_on_threads(task, range(2)))
+        list(map_on_threads(chore, range(2)))
     assert not finished

@@ -23,7 +23,7 @@ from tests.prepare.support import (
     numbered_rows,
     read_split,
     settings_for,
-    small_tasks,
+    small_chores,
     stored_files,
     write_csv,
 )
@@ -32,7 +32,7 @@ from tests.prepare.support import (
 @pytest.fixture
 def settings(tmp_path):
     log = write_csv(tmp_path / "log.csv", numbered_rows(120))
-    with small_tasks(300, 400):
+    with small_chores(300, 400):
         yield settings_for(tmp_path / "work", NUMBERED | {"n": "dense"}, path=log)
 
 
@@ -138,7 +138,7 @@ import os, signal, sys
 from pyarrow import fs
 from crossfield.jobs.prepare import prepare
 from crossfield.pipeline.config.settings import Settings
-from tests.prepare.support import small_tasks
+from tests.prepare.support import small_chores
 
 class Dying(fs.LocalFileSystem):
     def move(self, draft, file):
@@ -147,7 +147,7 @@ class Dying(fs.LocalFileSystem):
         super().move(draft, file)
 
 fs.LocalFileSystem = Dying
-with small_tasks(300, 400):
+with small_chores(300, 400):
     prepare(Settings.model_validate_json(sys.argv[1]))
 """
 
@@ -168,12 +168,12 @@ def test_a_preparation_that_another_overtakes_leaves_the_same_data(
 ):
     found = inputs.Inputs.find(settings.data, settings.workdir)
     folder = Location.of(settings.workdir) / "datasets" / digest.digest_of(found)
-    tasks, others = [], []
+    chores, others = [], []
 
     def overtaken(function, items):
         for item in items:
-            tasks.append(item)
-            if len(tasks) == overtaken_at:
+            chores.append(item)
+            if len(chores) == overtaken_at:
                 others.append(prepare(settings).dataset)
             yield function(item)
 

@@ -13,7 +13,7 @@ from tests.prepare.support import (
     read_split,
     read_vocabulary,
     settings_for,
-    small_tasks,
+    small_chores,
     write_csv,
 )
 
@@ -96,7 +96,7 @@ def test_chance_and_time_do_not_depend_on_the_layout(tmp_path, split):
     whole = prepare_rows(tmp_path / "whole", rows, TIMED, **data)
     write_csv(tmp_path / "log" / "1.csv", rows[:77])
     write_csv(tmp_path / "log" / "2.csv", rows[77:])
-    with small_tasks(500):
+    with small_chores(500):
         cut = prepare(settings_for(tmp_path, TIMED, path=str(tmp_path / "log"), **data)).dataset
     assert len(cut.files("train")) > 3
     assert contents(cut) == contents(whole)

@@ -22,7 +22,7 @@ def predict(shipped, rows, out, *arguments):
 def parts(shipped, tmp_path, monkeypatch):
     """The test rows with ids and no labels, as three files of many pieces each."""
     monkeypatch.setattr(job, "PIECE_BYTES", 8000)
-    monkeypatch.setattr(job, "TASK_ROWS", 37)
+    monkeypatch.setattr(job, "CHORE_ROWS", 37)
     ids = [f"{number:06d}" for number in range(len(shipped.rows))]
     rows = shipped.rows.drop("label").with_columns(id=pl.Series(ids))
     (folder := tmp_path / "in").mkdir()

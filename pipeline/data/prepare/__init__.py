@@ -1,1 +1,1 @@
-"""From raw files to a prepared data set, in steps whose tasks pass rows as files."""
+"""From raw files to a prepared data set, in steps whose chores pass rows as files."""

@@ -14,7 +14,7 @@ from crossfield.pipeline.data.prepare.stage import stage
 from crossfield.pipeline.data.raw.side import store_side_files
 from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.events import Listener, ignore
-from crossfield.pipeline.parallel import MapTasks
+from crossfield.pipeline.parallel import MapChores
 from crossfield.pipeline.storage import Location
 from crossfield.pipeline.versioned import write_versioned
 
@@ -26,10 +26,10 @@ def reuse_dataset(folder: Location) -> Dataset:
 
 
 def build_dataset(
-    inputs: Inputs, folder: Location, map_tasks: MapTasks, listener: Listener = ignore
+    inputs: Inputs, folder: Location, map_chores: MapChores, listener: Listener = ignore
 ) -> Dataset:
     """Continues whatever an earlier or a simultaneous attempt has left in the folder."""
-    steps = Steps(folder / "scratch", map_tasks, listener)
+    steps = Steps(folder / "scratch", map_chores, listener)
     try:
         _build(inputs, folder, steps)
     except (OSError, UserError) as error:

@@ -1,7 +1,7 @@
 """Step 3: count the training rows' values, in memory that does not grow with their number.
 
-Each task sums a run of chunks and deals its sums into partitions by hash. Each partition is then
-summed by one task, into a file of `<dataset>/counts/` that has a batch for each vocabulary.
+Each chore sums a run of chunks and deals its sums into partitions by hash. Each partition is then
+summed by one chore, into a file of `<dataset>/counts/` that has a batch for each vocabulary.
 """
 
 from collections.abc import Iterable, Iterator
@@ -29,8 +29,8 @@ from crossfield.pipeline.data.values import (
 )
 from crossfield.pipeline.storage import Location
 
-TASK_BYTES = 32 << 20  # of values
-MOST_PARTITIONS = 1000  # every task writes to each, so past this the tasks grow instead
+CHORE_BYTES = 32 << 20  # of values
+MOST_PARTITIONS = 1000  # every chore writes to each, so past this the chores grow instead
 NO_COUNTS = pl.DataFrame(schema={"value": pl.String, "count": pl.Int64})
 
 
@@ -46,7 +46,7 @@ def count_values(
     log = [chunk for chunk in chunks if chunk.source == "train"]
     carried = earlier.count_sources() if earlier else {}
     total = sum(map(_load, log)) + sum(carried.values())
-    partitions = min(total // TASK_BYTES + 1, MOST_PARTITIONS)
+    partitions = min(total // CHORE_BYTES + 1, MOST_PARTITIONS)
     runs = list(_runs(log, total / partitions))
     counter = _Counter(splitter, steps.scratch, partitions)
     rows = [sum(chunk.rows for chunk in run) for run in runs]

@@ -1,6 +1,6 @@
 """The working files of a preparation, from which it continues after a stop.
 
-A task's output depends on its input alone, and each file appears whole or not at all. So a task
+A chore's output depends on its input alone, and each file appears whole or not at all. So a chore
 may run twice, or in two preparations at once.
 """
 
@@ -12,34 +12,34 @@ from typing import Any
 import pyarrow as pa
 
 from crossfield.pipeline.events import Listener, Working
-from crossfield.pipeline.parallel import MapTasks
+from crossfield.pipeline.parallel import MapChores
 from crossfield.pipeline.storage import Location
 
 
 @dataclass(frozen=True)
 class Steps:
-    """Runs tasks, but for those that an earlier attempt finished."""
+    """Runs chores, but for those that an earlier attempt finished."""
 
     scratch: Location
-    map_tasks: MapTasks
+    map_chores: MapChores
     listener: Listener
 
     def run[Item](
         self,
         what: str,
-        task: Callable[[int, Item], Any],
+        chore: Callable[[int, Item], Any],
         items: Sequence[Item],
         sizes: Sequence[int] | None = None,
-        unit: str = "tasks",
+        unit: str = "parts",
     ) -> list[Any]:
-        """The results, which must be plain JSON, of `task(index, item)` for each item."""
+        """The results, which must be plain JSON, of `chore(index, item)` for each item."""
         if not items:
             return []
         sizes = sizes or [1] * len(items)
-        once = _Once(self.scratch / "done" / what.lower().replace(" ", "-"), task)
+        once = _Once(self.scratch / "done" / what.lower().replace(" ", "-"), chore)
         results, done, total = [], 0, sum(sizes)
         self.listener(Working(what, done, total, unit))
-        for result, size in zip(self.map_tasks(once, enumerate(items)), sizes, strict=True):
+        for result, size in zip(self.map_chores(once, enumerate(items)), sizes, strict=True):
             results.append(result)
             done += size
             self.listener(Working(what, done, total, unit))
@@ -49,13 +49,13 @@ class Steps:
 @dataclass(frozen=True)
 class _Once:
     folder: Location
-    task: Callable[[int, Any], Any]
+    chore: Callable[[int, Any], Any]
 
     def __call__(self, numbered: tuple[int, Any]) -> Any:
         record = self.folder / f"{numbered[0]}.json"
         if record.exists():
             return json.loads(record.read_bytes())
-        result = self.task(*numbered)
+        result = self.chore(*numbered)
         record.write_bytes(json.dumps(result).encode())
         return result
 

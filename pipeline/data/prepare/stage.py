@@ -41,18 +41,18 @@ def stage(
     """The chunks in input order, and the number of rows that were rejected."""
     lots = [(split, lot) for split, parts in sources.items() for lot in _lots(parts)]
     sizes = [sum(map(_size, lot)) for _, lot in lots]
-    task = _Stager(data, steps.scratch / "chunks", rejected)
-    results = steps.run("Reading", task, [lot for _, lot in lots], sizes, "bytes")
+    chore = _Stager(data, steps.scratch / "chunks", rejected)
+    results = steps.run("Reading", chore, [lot for _, lot in lots], sizes, "bytes")
     chunks, next_row = [], dict.fromkeys(sources, 0)
     for (split, _), result in zip(lots, results, strict=True):
         for name, rows, value_bytes in result["chunks"]:
-            chunks.append(Chunk(task.folder / name, split, next_row[split], rows, value_bytes))
+            chunks.append(Chunk(chore.folder / name, split, next_row[split], rows, value_bytes))
             next_row[split] += rows
     return chunks, sum(result["rejected"] for result in results)
 
 
 def _lots(sources: Sequence[Source]) -> Iterator[list[Source]]:
-    """Small files share a task and a chunk, each of which has a fixed cost."""
+    """Small files share a chore and a chunk, each of which has a fixed cost."""
     lot: list[Source] = []
     held = 0
     for source in sources:
@@ -70,14 +70,14 @@ def _size(source: Source) -> int:
 
 
 class Rejects:
-    """Keeps one task's malformed rows, as JSON lines."""
+    """Keeps one chore's malformed rows, as JSON lines."""
 
-    def __init__(self, folder: Location, task: int) -> None:
-        self.folder, self.task, self.count = folder, task, 0
+    def __init__(self, folder: Location, chore: int) -> None:
+        self.folder, self.chore, self.count = folder, chore, 0
 
     def __call__(self, rows: list[Rejected]) -> None:
         lines = "".join(json.dumps(asdict(row)) + "\n" for row in rows)
-        (self.folder / f"{self.task:06d}-{self.count:09d}.jsonl").write_bytes(lines.encode())
+        (self.folder / f"{self.chore:06d}-{self.count:09d}.jsonl").write_bytes(lines.encode())
         self.count += len(rows)
 
 
