@@ -2,10 +2,10 @@
 
 import hashlib
 import json
-from importlib.metadata import version
 from typing import Any
 
-from crossfield.pipeline.config.model import spelt_out, user_model_file
+from crossfield.jobs.training.code_digest import code_digest
+from crossfield.pipeline.config.model import spelt_out
 from crossfield.pipeline.config.settings import Settings
 from crossfield.pipeline.data.manifest import Dataset
 
@@ -13,12 +13,10 @@ WITHOUT_EFFECT = ("name", "workdir", "ray", "tracking")
 
 
 def fingerprint(settings: Settings, dataset: Dataset) -> str:
-    """Of the settings, the data's digest, the user's own model file and Crossfield's version."""
+    """Of the settings, the data's digest and all the code that scores depend on."""
     values = {k: v for k, v in all_settings(settings).items() if k not in WITHOUT_EFFECT}
     values["model"]["name"] = settings.model.short_name  # each Ray job has the file somewhere else
-    file = user_model_file(settings.model.name)
-    source = file.read_bytes().hex() if file else None
-    return short_digest([values, dataset.manifest.digest, source, version("crossfield")])
+    return short_digest([values, dataset.manifest.digest, code_digest(settings.model)])
 
 
 def all_settings(settings: Settings) -> dict[str, Any]:
