@@ -1,5 +1,6 @@
 """Writes docs/settings.md from the settings' classes: python -m docs.make_settings"""
 
+import fnmatch
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,6 +8,8 @@ from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel
 
+from crossfield.models.registry import MODELS_BY_TASK
+from crossfield.pipeline.config.load import flatten, task_defaults
 from crossfield.pipeline.config.settings import Settings
 
 PAGE = Path(__file__).with_name("settings.md")
@@ -18,7 +21,7 @@ INTRODUCTION = """\
 A job's settings come in layers, and a later one wins:
 
 1. the defaults below;
-2. the model's own training defaults, in `pipeline/config/presets/_models.yaml`;
+2. the [training defaults](#training-defaults) of the model's task, then the model's own;
 3. the preset;
 4. your YAML file;
 5. `key=value` arguments, such as `train.epochs=3` or `"model.hidden=[256,128]"`.
@@ -36,6 +39,53 @@ models:                    # applies only to the model that is chosen
 effect. Relative paths start from the working folder. `crossfield models` lists each model's own
 keys. A run keeps its final settings in `run.json`.
 """
+BY_TASK = """\
+## Training defaults
+
+Every model starts from its task's column. Your own model then takes the settings of its nearest
+built-in ancestor, here and in the presets, except for `model.` keys that its `Settings` lacks or
+declares anew. `crossfield models NAME` and `crossfield models file.py:Class` show the result.
+"""
+
+
+def task_values(task: str) -> dict[str, Any]:
+    return flatten({key: value for key, value in task_defaults(task).items() if key != "models"})
+
+
+def tasks_that_set(key: str) -> int:
+    pattern = key.replace("NAME", "*")
+    return sum(bool(fnmatch.filter(task_values(task), pattern)) for task in MODELS_BY_TASK)
+
+
+def as_code(value: Any) -> str:
+    return f"`{json.dumps(value).strip(chr(34))}`"
+
+
+def table(head: list[str], rows: list[list[str]]) -> str:
+    lines = [
+        "| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |" for row in [head, *rows]
+    ]
+    return "\n".join([lines[0], "|---" * len(head) + "|", *lines[1:], ""])
+
+
+def training_defaults() -> Iterator[str]:
+    by_task = {task: task_values(task) for task in MODELS_BY_TASK}
+    keys = dict.fromkeys(key for values in by_task.values() for key in values)
+    rows = [
+        [f"`{key}`", *(as_code(own[key]) if key in own else "" for own in by_task.values())]
+        for key in keys
+    ]
+    yield BY_TASK
+    yield table(["Key", *by_task], rows)
+    differences = [
+        [
+            f"`{model}`",
+            " ".join(f"`{key}={as_code(value)[1:]}" for key, value in flatten(own).items()),
+        ]
+        for task in by_task
+        for model, own in task_defaults(task).get("models", {}).items()
+    ]
+    yield table(["Model", "Differs from its task in"], differences)
 
 
 def sections(kind: type[BaseModel], prefix: str) -> Iterator[str]:
@@ -52,12 +102,14 @@ def sections(kind: type[BaseModel], prefix: str) -> Iterator[str]:
             or field.default in (None, {})
             or isinstance(field.default, BaseModel)
         )
-        default = f"`{json.dumps(field.default).strip(chr(34))}`" if shown else ""
+        default = as_code(field.default) if shown else ""
+        if setters := tasks_that_set(prefix + name):
+            otherwise = shown and (setters < len(MODELS_BY_TASK) or "NAME" in prefix)
+            default = "[by task](#training-defaults)" + f", else {default}" * otherwise
         text = " ".join([*(field.description or "").split(), *choices(field.annotation)])
-        rows.append(" | ".join(cell.replace("|", "\\|") for cell in (f"`{name}`", default, text)))
+        rows.append([f"`{name}`", default, text])
     title = f"`{prefix.rstrip('.')}`" if prefix else "Top level"
-    table = "".join(f"| {row} |\n" for row in rows)
-    yield f"## {title}\n\n| Key | Default | Meaning |\n|---|---|---|\n{table}"
+    yield f"## {title}\n\n{table(['Key', 'Default', 'Meaning'], rows)}"
     for inner, path in nested:
         yield from sections(inner, path)
 
@@ -70,7 +122,7 @@ def choices(annotation: Any) -> list[str]:
 
 
 def page() -> str:
-    return "\n".join([INTRODUCTION, *sections(Settings, "")])
+    return "\n".join([INTRODUCTION, *sections(Settings, ""), *training_defaults()])
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import yaml
 
 from crossfield.models.registry import MODELS
+from crossfield.pipeline.config.lineage import Lineage
 from crossfield.pipeline.config.settings import ModelChoice, Settings, TypedKeys
 from crossfield.pipeline.config.validation import validate
 from crossfield.pipeline.config.yaml_text import parse_value, parse_yaml
@@ -22,28 +23,36 @@ Values = dict[str, Any]
 
 
 def load_settings(config: str | Mapping[str, Any], overrides: Sequence[str] = ()) -> Settings:
-    """Later layers win: model defaults, presets, the config, the overrides."""
+    """Later layers win: the task's and the model's defaults, presets, the config, the overrides."""
     settings = validate(Settings, load_values(config, overrides))
-    own = {} if config in preset_names() else _with_presets(config)[-1]
-    settings._typed = TypedKeys(tuple(flatten(merge(own, parse_overrides(overrides)))))
+    _, own = _layers(config, overrides)
+    settings._typed = TypedKeys(tuple(flatten(merge(*own))))
     return settings
 
 
 def load_values(config: str | Mapping[str, Any], overrides: Sequence[str] = ()) -> Values:
-    """The merged layers, unchecked. In each layer, `models.<name>` holds that model's settings."""
-    layers = [
-        read_config(PRESETS / "_models.yaml"),
-        *_with_presets(config),
-        parse_overrides(overrides),
-    ]
-    model = merge(*layers).get("model")
-    name = model.get("name", ModelChoice().name) if isinstance(model, dict) else ModelChoice().name
-    values: Values = {}
-    for layer in layers:
-        by_model = _checked_by_model(layer.pop("models", None) or {})
-        for part in (layer, by_model.get(str(name)) or {}):
-            values = merge(_roles_spelt_out(values), part)
-    return values
+    """The merged layers, unchecked. In each layer, `models.<name>` holds that model's settings.
+
+    In the layers that come with Crossfield, a user's model takes its built-in ancestor's.
+    """
+    presets, own = _layers(config, overrides)
+    name = _model_name([*presets, *own])
+    lineage = Lineage.of(name)
+    parts = []
+    for layer in (task_defaults(lineage.task), *presets):
+        parts += [layer, lineage.inherited(layer.pop("models", {}))]
+    return _merged([*parts, *own], name)
+
+
+def stated_settings(config: str | Mapping[str, Any], overrides: Sequence[str] = ()) -> Settings:
+    """Without the model's defaults, for a machine that need not be able to load a user's model."""
+    presets, own = _layers(config, overrides)
+    return validate(Settings, _merged([*presets, *own], _model_name([*presets, *own])))
+
+
+def task_defaults(task: str) -> Values:
+    """In the form of a preset: what holds for all the task's models, and under `models` for one."""
+    return read_config(PRESETS / "defaults" / f"{task}.yaml")
 
 
 def merge(*layers: Mapping[str, Any]) -> Values:
@@ -84,7 +93,31 @@ def parse_overrides(overrides: Sequence[str]) -> Values:
 
 
 def preset_names() -> list[str]:
-    return sorted(path.stem for path in PRESETS.glob("[!_]*.yaml"))
+    return sorted(path.stem for path in PRESETS.glob("*.yaml"))
+
+
+def _layers(
+    config: str | Mapping[str, Any], overrides: Sequence[str]
+) -> tuple[list[Values], list[Values]]:
+    """The presets, and what the user wrote."""
+    presets = _with_presets(config)
+    own = [] if config in preset_names() else [presets.pop()]
+    return presets, [*own, parse_overrides(overrides)]
+
+
+def _model_name(layers: list[Values]) -> str:
+    model = merge(*layers).get("model")
+    name = model.get("name") if isinstance(model, dict) else None
+    return ModelChoice().name if name is None else str(name)
+
+
+def _merged(layers: list[Values], model: str) -> Values:
+    values: Values = {}
+    for layer in layers:
+        by_model = _checked_by_model(layer.pop("models", None) or {})
+        for part in (layer, by_model.get(model) or {}):
+            values = merge(_roles_spelt_out(values), part)
+    return values
 
 
 def _checked_by_model(by_model: Any) -> Values:

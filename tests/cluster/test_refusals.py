@@ -15,6 +15,8 @@ from crossfield.pipeline.errors import UserError
 HEAD, GPU_NODE = Node(0, 0), Node(32, 4)
 FULL_SIZE = [HEAD, Node(16, 0), GPU_NODE, GPU_NODE]
 
+MINE = "from crossfield.models.click.lr import LR as Net"
+
 
 @pytest.mark.parametrize(
     ("asked", "up", "at_most", "expected"),
@@ -67,7 +69,7 @@ def folders(tmp_path, monkeypatch):
 def test_a_packed_job_has_the_same_settings_and_no_data(folders, monkeypatch):
     user, shipped = folders
     (user / "log.tsv").write_text("private rows")
-    (user / "models.py").write_text("# mine")
+    (user / "models.py").write_text(MINE)
     (user / "job.yaml").write_text(
         "preset: criteo\ndata: {path: log.tsv}\nmodel: {name: 'models.py:Net'}\n"
         "models: {'models.py:Net': {train: {epochs: 7}}}\n"
@@ -79,13 +81,19 @@ def test_a_packed_job_has_the_same_settings_and_no_data(folders, monkeypatch):
     assert (name, there.train.epochs) == ("train", 7)
     assert there.model_copy(update={"model": here.model}) == here
     assert there.model.name == f"{shipped}/file-0/models.py:Net"
-    assert (shipped / "file-0" / "models.py").read_text() == "# mine"
+    assert (shipped / "file-0" / "models.py").read_text() == MINE
     assert not list(shipped.rglob("log.tsv"))
+
+
+def test_packing_does_not_run_a_model_whose_imports_only_the_cluster_has(folders):
+    user, shipped = folders
+    (user / "net.py").write_text("import only_on_the_cluster")
+    assert 'model.name="file-0/net.py:Net"' in pack(["criteo", "model.name=net.py:Net"], shipped)
 
 
 def test_compared_models_keep_their_own_paths(folders, monkeypatch):
     user, shipped = folders
-    (user / "net.py").write_text("# mine")
+    (user / "net.py").write_text(MINE)
     (user / "job.yaml").write_text(
         "preset: criteo\ndata: {path: log.tsv}\nmodels:\n  deepfm: {train: {init_from: old/run}}\n"
         "  'net.py:Net': {data: {path: é.tsv}}\n"

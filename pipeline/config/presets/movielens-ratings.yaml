@@ -1,5 +1,5 @@
 # Predicting ratings. Reads MovieLens's u.data, ratings.dat, ratings.csv and ratings.tsv, and takes
-# titles from the film file beside them. Each model's recipe is in _models.yaml.
+# titles from the film file beside them. Each model's recipe is in defaults/.
 data:
   split: random
   test_fraction: 0.1
