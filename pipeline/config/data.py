@@ -45,7 +45,7 @@ class DataSettings(Schema):
 
     @property
     def label(self) -> str:
-        """A user-item log without a label is given one, of ones."""
+        """The first. A user-item log without a label is given one, of ones."""
         return next(iter(self.named("label")), "label")
 
     @property

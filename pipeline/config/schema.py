@@ -21,8 +21,9 @@ Role = Literal[
     "title",
     "ignored",
 ]
-SINGLE_ROLES: tuple[Role, ...] = ("label", "weight", "group", "time", "user", "item", "title")
+SINGLE_ROLES: tuple[Role, ...] = ("weight", "group", "time", "user", "item", "title")
 FEATURE_ROLES: tuple[Role, ...] = ("dense", "categorical", "multi_hot", "user", "item")
+LabelKind = Literal["click", "amount", "rating"]
 
 
 def _codec(name: str) -> str:
@@ -55,10 +56,16 @@ class Column(Section):
     """Files may lack it. If the training files do, the model goes without it."""
     rating: bool = False
     """Label: any number, to be predicted as it is."""
+    amount: bool = False
+    """Label: a number of 0 or more with a long tail, such as seconds. Its mean is predicted."""
+    given: str | None = None
+    """Label: it is defined only in the rows where this other label is positive."""
     threshold: float | None = None
     """Label: a number from this one up is a click, and a lower one is not."""
     positive: str | None = None
     """Label: this value is a click, and any other is not."""
+    group: bool = False
+    """Categorical or user: besides being a feature, it is the key for grouped metrics."""
     time_format: str | None = None
     """How its times are written, such as `%d/%m/%Y %H:%M`. The usual spellings need none."""
     source: str | None = None
@@ -82,6 +89,11 @@ class Column(Section):
     hash_size: PositiveInt | None = None
     """Hash values into this many ids, and keep no vocabulary."""
 
+    @property
+    def kind(self) -> LabelKind:
+        """Of a label."""
+        return "rating" if self.rating else "amount" if self.amount else "click"
+
     @model_validator(mode="before")
     @classmethod
     def _from_role(cls, value: Any) -> Any:
@@ -98,15 +110,19 @@ class Column(Section):
                     and getattr(self, key) != Column.model_fields[key].default
                 ):
                     raise ValueError(f"{key} has no effect on a {self.role} column. Remove it.")
-        if self.rating + (self.threshold is not None) + (self.positive is not None) > 1:
-            raise ValueError("set only one of rating, threshold and positive.")
+        if (
+            sum((self.rating, self.amount, self.threshold is not None, self.positive is not None))
+            > 1
+        ):
+            raise ValueError("set only one of rating, amount, threshold and positive.")
         if (self.source is None) != (self.part is None):
             raise ValueError("source and part go together, as in {source: time, part: hour}.")
         return self
 
 
 _KEYS_OF_ROLES = {
-    ("label",): ("rating", "threshold", "positive"),
+    ("label",): ("rating", "amount", "given", "threshold", "positive"),
+    ("categorical", "user"): ("group",),
     ("time",): ("time_format",),
     ("categorical",): ("source", "part"),
     ("multi_hot",): ("separator", "pooling"),
@@ -165,6 +181,18 @@ class Schema(Section):
         return [name for name, column in self.columns.items() if column.role in roles]
 
     @property
+    def groups(self) -> list[str]:
+        """The key for grouped metrics, if there is one."""
+        features = self.named("categorical", "user")
+        return self.named("group") + [name for name in features if self.columns[name].group]
+
+    @property
+    def never_empty(self) -> list[str]:
+        """In rows to train on. Of several labels, any may be left out of a row."""
+        labels = self.named("label")
+        return self.named("weight", "time", "user", "item") + labels * (len(labels) == 1)
+
+    @property
     def joined(self) -> set[str]:
         """The columns that side files give."""
         return {name for side in self.side_files.values() for name in side.gives} & {*self.columns}
@@ -174,6 +202,8 @@ class Schema(Section):
         for role in SINGLE_ROLES:
             if len(names := self.named(role)) > 1:
                 raise ValueError(f"{' and '.join(names)} both have the role {role}. Keep one.")
+        if len(self.groups) > 1:
+            raise ValueError(f"{' and '.join(self.groups)} are both the group. Keep one.")
         references = [column.source for column in self.columns.values() if column.source]
         for name in references + [side.key for side in self.side_files.values()]:
             if name not in self.columns:
@@ -183,4 +213,19 @@ class Schema(Section):
                 raise ValueError(f"side_files.{name}.columns must include its key, {side.key}.")
             if side.key not in self.named("categorical", "user", "item", "group", "ignored"):
                 raise ValueError(f"side_files.{name}.key must be a column of ids, not {side.key}.")
+        return self
+
+    @model_validator(mode="after")
+    def _labels_are_given_clicks(self) -> Self:
+        clicks = [name for name in self.named("label") if self.columns[name].kind == "click"]
+        for name in self.named("label"):
+            chain = [name]
+            while given := self.columns[chain[-1]].given:
+                key = f"columns.{chain[-1]}.given"
+                if given in chain:
+                    raise ValueError(f"{key} makes a circle: {' given '.join([*chain, given])}.")
+                if given not in clicks:
+                    hint = suggestion(given, {*clicks} - {*chain})
+                    raise ValueError(f"{key}: {given} is not a yes-or-no label. {hint}")
+                chain.append(given)
         return self

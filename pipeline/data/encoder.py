@@ -50,10 +50,10 @@ class Encoder:
 
     def encode_columns(self, columns: dict[str, pa.Array]) -> pa.Table:
         """Likewise from Arrow. Of a dictionary array, only the distinct values are encoded."""
-        encoded = {}
-        for role in ("label", "weight"):
-            for name in columns.keys() & self.schema.named(role):
-                encoded[role] = columns[name]
+        labelled = columns.keys() >= {*self.schema.named("label")}
+        encoded = self._labels(columns) if labelled else {}
+        for name in columns.keys() & self.schema.named("weight"):
+            encoded["weight"] = columns[name]
         for field in self.encoding.fields:
             to_ids = partial(self.ids, field.name)
             encoded[f"ids/{field.name}"] = _map_values(to_ids, columns[field.name])
@@ -62,7 +62,7 @@ class Encoder:
                 encoded[f"weights/{field.name}"] = _map_values(pl.Series.to_numpy, weights)
         for name in self.encoding.dense:
             encoded[f"dense/{name}"] = _map_values(partial(self._scale, name), columns[name])
-        for name in columns.keys() & self.schema.named("group"):
+        for name in columns.keys() & (self.schema.groups if labelled else ()):
             encoded["group"] = _map_values(lambda s: stable_hash(s).view(np.int64), columns[name])
         return pa.Table.from_arrays(list(encoded.values()), list(encoded))
 
@@ -101,6 +101,16 @@ class Encoder:
             nothing = pl.DataFrame(schema={"value": pl.String, "count": pl.Int64})
             return nothing.clear(vocabulary.size)
         return pl.read_parquet((self.folder / vocabulary.file).read_bytes())
+
+    def _labels(self, columns: dict[str, pa.Array]) -> dict[str, pa.Array]:
+        """NaN where a label is empty, or the one that it is `given` is not positive."""
+
+        def defined(name: str) -> np.ndarray:
+            labels, given = pl.Series(columns[name]).to_numpy(), self.schema.columns[name].given
+            return np.where(defined(given) > 0, labels, np.nan) if given else labels
+
+        named = (t for t in self.encoding.targets if t.name in self.schema.named("label"))
+        return {target.column: from_numpy(defined(target.name)) for target in named}
 
     def _scale(self, name: str, numbers: pl.Series) -> np.ndarray:
         return scale(self.encoding.scalers[name], as_floats(numbers))

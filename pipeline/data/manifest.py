@@ -6,17 +6,19 @@
     <dataset>/rejected/                      malformed rows, if they were skipped
     <dataset>/manifest.json                  written last
 
-Shard columns: `label` (float32); `ids/NAME` (int32, or a list of them) for each field;
-`weights/NAME` (a list of float32) for a weighted field; `dense/NAME` (float32, scaled); and
-`weight` (float32) and `group` (int64) where the schema has those roles. None holds a null.
+Shard columns: `label` (float32), or of several labels `label/NAME`, NaN where one is not defined;
+`ids/NAME` (int32, or a list of them) for each field; `weights/NAME` (a list of float32) for a
+weighted field; `dense/NAME` (float32, scaled); and `weight` (float32) and `group` (int64) where
+the schema has those. None holds a null.
 """
 
+import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel
 
-from crossfield.pipeline.config.schema import Schema
+from crossfield.pipeline.config.schema import Column, LabelKind, Schema
 from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.storage import Location
 from crossfield.pipeline.versioned import Versioned, read_versioned
@@ -36,6 +38,34 @@ class EncodedField(BaseModel):
     vocabulary: str
     pooling: Literal["one", "sum", "mean", "weighted"] = "one"
     mean_length: float = 1.0  # ids in a training row
+
+
+class EncodedTarget(BaseModel):
+    """A label, and its weighted scale in the stored training rows where it is defined."""
+
+    name: str
+    kind: LabelKind
+    given: str | None
+    column: str  # of a shard
+    measured: bool = False  # if not, the scale is a fair coin's
+    mean: float = 0.5
+    spread: float = 0.5  # the standard deviation, or 1 if all are equal
+    lowest: float = 0.0
+    highest: float = 1.0
+
+
+def targets_of(schema: Schema) -> list[EncodedTarget]:
+    """Their scales aside. A user-item log without a label is given one, of ones."""
+    labels = {name: schema.columns[name] for name in schema.named("label")}
+    return [
+        EncodedTarget(
+            name=name,
+            kind=label.kind,
+            given=label.given,
+            column=f"label/{name}" if len(labels) > 1 else "label",
+        )
+        for name, label in (labels or {"label": Column(role="label")}).items()
+    ]
 
 
 class Vocabulary(BaseModel):
@@ -61,11 +91,19 @@ class Encoding(Versioned):
     raw: Schema
     fields: list[EncodedField]
     dense: list[str]
+    targets: list[EncodedTarget] = targets_of(Schema())
     negative_rate: float = 1.0  # the share of training negatives that was kept
     vocabularies: dict[str, Vocabulary] = {}
     scalers: dict[str, Scaler] = {}
-    # Of a user-item log: the mean, spread, lowest and highest training rating.
-    ratings: tuple[float, float, float, float] | None = None
+
+    @classmethod
+    def from_version_1(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """Only a user-item log's label had its scale recorded."""
+        [target] = targets_of(Schema.model_validate(values["raw"]))
+        if values["ratings"]:
+            target.measured = True
+            target.mean, target.spread, target.lowest, target.highest = values["ratings"]
+        return values | {"targets": [target]}
 
     @classmethod
     def read(cls, folder: Location) -> Encoding:
@@ -90,7 +128,8 @@ class Encoding(Versioned):
         user, item = (
             next(map(fields.get, self.raw.named(role)), None) for role in ("user", "item")
         )
-        ratings = RatingScale(*self.ratings or ())
+        first = self.targets[0]
+        ratings = RatingScale(first.mean, first.spread, first.lowest, first.highest)
         return Features(tuple(fields.values()), tuple(self.dense), user, item, ratings)
 
 
@@ -99,10 +138,17 @@ class Shard(BaseModel):
     rows: int
 
 
+class TargetTally(BaseModel):
+    """Of the rows where a target is defined, unweighted."""
+
+    rows: int
+    sum: float
+
+
 class Tally(BaseModel):
     """What a split's rows hold."""
 
-    label_sum: float = 0.0
+    targets: dict[str, TargetTally] = {}  # by shard column
     values: dict[str, int] = {}  # by feature: a list's values count one by one, an empty list once
     missing: dict[str, int] = {}
     unseen: dict[str, int] = {}
@@ -114,6 +160,13 @@ class Manifest(Versioned):
     notes: list[str] = []  # what a user should know about these rows, shown in a run's summary
     tallies: dict[Split, Tally] = {}
     rejected_rows: int = 0
+
+    @classmethod
+    def from_version_1(cls, values: dict[str, Any]) -> dict[str, Any]:
+        for split, tally in values["tallies"].items():
+            rows = sum(shard["rows"] for shard in values["shards"][split])
+            tally["targets"] = {"label": {"rows": rows, "sum": tally.pop("label_sum")}}
+        return values
 
 
 def is_prepared(folder: Location) -> bool:
@@ -133,7 +186,13 @@ class Dataset:
         if not is_prepared(folder):
             raise UserError(f"{folder} is not a prepared data set: it has no manifest.json.")
         manifest = read_versioned(Manifest, folder / "manifest.json")
-        return cls(folder, manifest, Encoding.read(folder / "encoding"))
+        encoding = Encoding.read(folder / "encoding")
+        if not encoding.targets[0].measured:  # version 1 has the mean in its tally alone
+            tally, target = manifest.tallies["train"].targets["label"], encoding.targets[0]
+            target.mean = tally.sum / tally.rows
+            if target.kind == "click":
+                target.spread = math.sqrt(target.mean * (1 - target.mean)) or 1
+        return cls(folder, manifest, encoding)
 
     def rows(self, split: Split) -> int:
         return sum(shard.rows for shard in self.manifest.shards[split])

@@ -110,7 +110,7 @@ def test_quotes_can_be_plain_text(tmp_path):
 @pytest.mark.parametrize(
     ("values", "cause"),
     [
-        ({"columns": {"a": "label", "b": "label"}}, "both have the role label"),
+        ({"columns": {"a": "time", "b": "time"}}, "both have the role time"),
         ({"columns": {"a": {"role": "dense", "threshold": 4}}}, "no effect"),
         ({"columns": {"a": {"role": "label", "threshold": 4, "rating": True}}}, "only one"),
         ({"columns": {"a": {"role": "categorical", "source": "t", "part": "hour"}}}, "no column t"),

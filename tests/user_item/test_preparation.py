@@ -44,7 +44,8 @@ def test_of_a_repeated_pair_the_latest_row_stays_or_else_the_last(tmp_path, colu
     stored = Interactions.read(dataset.folder / "encoding")
     assert sorted(stored.ratings.data) == [0, kept]
     assert stored.seen().sum() == 2  # a rating of 0 is still a rating
-    assert dataset.encoding.ratings == (kept / 2, kept / 2, 0, kept)
+    [scale] = dataset.encoding.targets
+    assert (scale.mean, scale.spread, scale.lowest, scale.highest) == (kept / 2, kept / 2, 0, kept)
 
 
 def test_published_files_without_times(tmp_path):

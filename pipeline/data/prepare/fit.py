@@ -11,7 +11,14 @@ import pyarrow.parquet as pq
 from crossfield.pipeline.config.data import DataSettings
 from crossfield.pipeline.config.schema import Schema
 from crossfield.pipeline.data.arrays import to_numpy
-from crossfield.pipeline.data.manifest import UNSEEN_ID, EncodedField, Encoding, Scaler, Vocabulary
+from crossfield.pipeline.data.manifest import (
+    UNSEEN_ID,
+    EncodedField,
+    Encoding,
+    Scaler,
+    Vocabulary,
+    targets_of,
+)
 from crossfield.pipeline.data.numbers import fit_scaler
 from crossfield.pipeline.data.prepare.counts import NO_COUNTS, Counted
 from crossfield.pipeline.data.prepare.earlier import Earlier
@@ -62,6 +69,7 @@ def describe(
         raw=Schema(**{key: getattr(data, key) for key in Schema.model_fields}),
         fields=fields,
         dense=data.named("dense"),
+        targets=targets_of(data),
         negative_rate=data.negative_rate,
         vocabularies=vocabularies,
         scalers=scalers,

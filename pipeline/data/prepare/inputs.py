@@ -70,5 +70,5 @@ def _check(data: DataSettings) -> None:
         raise UserError(f"{key} needs columns with the roles `user` and `item`.")
     if data.split == "time" and not data.named("time"):
         raise UserError("data.split=time needs a column with the role `time`, and there is none.")
-    if data.negative_rate < 1 and (not labels or data.columns[data.label].rating):
-        raise UserError("data.negative_rate needs a label of clicks and non-clicks.")
+    if data.negative_rate < 1 and [data.columns[name].kind for name in labels] != ["click"]:
+        raise UserError("data.negative_rate needs a label of clicks and non-clicks, and no other.")

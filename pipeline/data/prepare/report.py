@@ -11,6 +11,7 @@ from crossfield.pipeline.data.manifest import (
     SPLITS,
     UNSEEN_ID,
     Dataset,
+    EncodedTarget,
     Split,
     Tally,
     is_prepared,
@@ -21,6 +22,7 @@ from crossfield.pipeline.storage import Location
 from crossfield.pipeline.text_table import aligned
 
 LISTED_VALUES = 20
+_MEAN_NAMES = {"click": "positive_rate", "amount": "mean_amount", "rating": "mean_rating"}
 
 
 def find_dataset(reference: str, workdir: str) -> Dataset | None:
@@ -37,9 +39,12 @@ def describe_dataset(dataset: Dataset) -> tuple[dict[str, Any], str]:
     encoding, raw = dataset.encoding, dataset.encoding.raw
     rows = {split: dataset.rows(split) for split in SPLITS}
     tallies = {split: dataset.manifest.tallies[split] for split in SPLITS if rows[split]}
-    is_rating = any(raw.columns[name].rating for name in raw.named("label"))
-    mean_name = "mean_rating" if is_rating else "positive_rate"
-    means = {split: tally.label_sum / rows[split] for split, tally in tallies.items()}
+    targets = {target.name: _describe_target(target, tallies) for target in encoding.targets}
+    first = encoding.targets[0]
+    means = {_MEAN_NAMES[first.kind]: targets[first.name]["mean"]}
+    labels = {"targets": targets} if len(targets) > 1 else means
+    if len(targets) > 1:
+        means = {name: target["mean"] for name, target in targets.items()}
     sizes = {field.name: field.size for field in encoding.fields}
     features: dict[str, Any] = {
         name: {"role": column.role, "size": sizes.get(name), **_rates(name, tallies)}
@@ -49,15 +54,22 @@ def describe_dataset(dataset: Dataset) -> tuple[dict[str, Any], str]:
     result = {
         "dataset": str(dataset.folder),
         "rows": rows,
-        mean_name: means,
+        **labels,
         "negative_rate": encoding.negative_rate,
         "rejected_rows": dataset.manifest.rejected_rows,
         "features": features,
         "notes": dataset.manifest.notes,
     }
     splits = _table(
-        ["split", "rows", mean_name.replace("_", " ")],
-        *([s, f"{rows[s]:,}", f"{means[s]:.4f}" if s in means else "-"] for s in SPLITS),
+        ["split", "rows", *(name if name in targets else name.replace("_", " ") for name in means)],
+        *(
+            [
+                s,
+                f"{rows[s]:,}",
+                *(f"{mean[s]:.4f}" if s in mean else "-" for mean in means.values()),
+            ]
+            for s in SPLITS
+        ),
     )
     kinds = [(kind, split) for kind in ("missing", "unseen") for split in tallies]
     by_feature = _table(
@@ -113,6 +125,16 @@ def _ids_of(encoder: Encoder, feature: str, values: list[str]) -> list[int]:
     schema = Schema(columns={feature: Column(role="dense" if is_number else "categorical")})
     frame = pl.DataFrame({feature: values}, {feature: pl.String})
     return encoder.ids(feature, canonical_frame(frame, schema, need_label=False)[feature]).tolist()
+
+
+def _describe_target(target: EncodedTarget, tallies: dict[Split, Tally]) -> dict[str, Any]:
+    own = {split: tally.targets[target.column] for split, tally in tallies.items()}
+    return {
+        "kind": target.kind,
+        "given": target.given,
+        "rows": {split: tally.rows for split, tally in own.items()},
+        "mean": {split: tally.sum / tally.rows for split, tally in own.items() if tally.rows},
+    }
 
 
 def _rates(name: str, tallies: dict[Split, Tally]) -> dict[str, dict[Split, float]]:

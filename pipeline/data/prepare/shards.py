@@ -22,6 +22,7 @@ from crossfield.pipeline.data.manifest import (
     Split,
     Tally,
 )
+from crossfield.pipeline.data.prepare import targets
 from crossfield.pipeline.data.prepare.scratch import Steps, read_batch
 from crossfield.pipeline.data.prepare.splits import Splitter
 from crossfield.pipeline.data.prepare.stage import Chunk
@@ -31,7 +32,7 @@ from crossfield.pipeline.storage import Location
 def write_shards(
     steps: Steps, splitter: Splitter, chunks: list[Chunk], encoding: Encoding, folder: Location
 ) -> tuple[dict[Split, list[Shard]], dict[Split, Tally]]:
-    """Also sets each field's `mean_length`."""
+    """Also sets each field's `mean_length`, and each target's scale."""
     writer = _ShardWriter(splitter, encoding, folder)
     results = steps.run("Encoding", writer, chunks, [chunk.rows for chunk in chunks], "rows")
     shards, tallies = {}, {}
@@ -39,7 +40,12 @@ def write_shards(
         written = [result[split] for result in results if split in result]
         shards[split] = [Shard(name=shard["name"], rows=shard["rows"]) for shard in written]
         sums = {key: _sum(written, key) for key in ("values", "missing", "unseen")}
-        tallies[split] = Tally(label_sum=sum(shard["label_sum"] for shard in written), **sums)
+        labels = {
+            t.column: [shard["targets"][t.name] for shard in written] for t in encoding.targets
+        }
+        tallies[split] = Tally(targets={c: targets.tally(of) for c, of in labels.items()}, **sums)
+        if split == "train" and written:
+            encoding.targets = [targets.fitted(t, labels[t.column]) for t in encoding.targets]
     train = [result["train"] for result in results if "train" in result]
     ids, rows = _sum(train, "ids"), sum(shard.rows for shard in shards["train"])
     for field in encoding.fields:
@@ -73,7 +79,7 @@ class _ShardWriter:
                 rows = pl.Series(mask).to_arrow()
                 kept = {name: column.filter(rows) for name, column in columns.items()}
             table = self.encoder.encode_columns(kept)
-            if "label" not in table.column_names:  # an implicit log's schema names none
+            if not self.encoding.raw.named("label"):  # an implicit log
                 table = table.add_column(0, "label", kept["label"])
             name = f"part-{index:08d}.parquet"
             _write(table, self.folder / split / name)
@@ -82,7 +88,7 @@ class _ShardWriter:
 
     def _tally(self, table: pa.Table, columns: dict[str, pa.Array]) -> dict[str, Any]:
         tally: dict[str, Any] = {"ids": {}, "values": {}, "missing": {}, "unseen": {}}
-        tally["label_sum"] = float(to_numpy(table["label"].chunk(0)).sum(dtype=np.float64))
+        tally["targets"] = {t.name: targets.summarise(table, t) for t in self.encoding.targets}
         for name in dict.fromkeys([*self.splitter.data.fields, *self.encoding.dense]):
             empty = 0
             if name not in self.splitter.data.fields:

@@ -2,7 +2,7 @@
 
 | Role                                  | Column                                              |
 |---------------------------------------|-----------------------------------------------------|
-| label, weight                         | Float32                                             |
+| label, weight                         | Float32; of several labels, null for missing        |
 | dense, time                           | Float64, null for missing                           |
 | categorical, user, item, group, title | String, null for missing                            |
 | multi_hot                             | List(String); `NAME/weights` List(Float32) beside it |
@@ -14,9 +14,9 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from crossfield.pipeline.config.schema import Column, Schema
+from crossfield.pipeline.config.schema import Schema
 from crossfield.pipeline.data.raw.bags import to_bags
-from crossfield.pipeline.data.raw.convert import NEVER_EMPTY, Converter
+from crossfield.pipeline.data.raw.convert import Converter
 from crossfield.pipeline.data.raw.form import about
 from crossfield.pipeline.data.raw.layout import Wanted
 from crossfield.pipeline.data.raw.side import join_side_files
@@ -47,7 +47,7 @@ def assemble(
     frame = {}
     for name in wanted.outputs:
         column = wanted.schema.columns[name]
-        values = columns[name] if name in columns else _absent(column, rows)
+        values = columns[name] if name in columns else _absent(name, wanted.schema, rows)
         if column.role == "multi_hot":
             values = values.fill_null([])
         if column.pooling == "weighted":
@@ -60,15 +60,18 @@ def assemble(
 
 def _check_joined(columns: dict[str, pl.Series], schema: Schema) -> None:
     for side in schema.side_files.values():
-        for name in schema.named(*NEVER_EMPTY):
+        for name in schema.never_empty:
             if name in side.gives and name in columns and columns[name].has_nulls():
                 key = columns[side.key].filter(columns[name].is_null())[0]
                 raise UserError(f"{side.path} has no {name} for {side.key} {key}. Add its row.")
 
 
-def _absent(column: Column, rows: int) -> pl.Series:
+def _absent(name: str, schema: Schema, rows: int) -> pl.Series:
+    column = schema.columns[name]
     if column.role in ("label", "weight"):
-        return pl.ones(rows, pl.Float32, eager=True)
+        return pl.repeat(
+            1 if name in schema.never_empty else None, rows, dtype=pl.Float32, eager=True
+        )
     if column.role == "multi_hot":
         return to_bags(pl.repeat(None, rows, dtype=pl.String, eager=True), column).values
     kind = pl.Float64 if column.role in ("dense", "time") else pl.String

@@ -5,15 +5,14 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from crossfield.pipeline.config.schema import FEATURE_ROLES, Column, Role, Schema
+from crossfield.pipeline.config.schema import FEATURE_ROLES, Column, Schema
 from crossfield.pipeline.data.raw.bags import to_bags
-from crossfield.pipeline.data.raw.numbers import to_labels, to_numbers
+from crossfield.pipeline.data.raw.numbers import to_amounts, to_labels, to_numbers
 from crossfield.pipeline.data.raw.times import to_part, to_times
 from crossfield.pipeline.data.raw.values import Converted, as_text
 from crossfield.pipeline.errors import UserError
 
 _TEXT_ROLES = ("categorical", "user", "item", "group", "title", "ignored")
-NEVER_EMPTY: tuple[Role, ...] = ("label", "weight", "time", "user", "item")  # in rows to train on
 
 
 @dataclass(frozen=True)
@@ -36,6 +35,7 @@ class Converter:
                 kinds[(column.role, cells.dtype) if alike else name].append(name)
         columns: dict[str, pl.Series] = {}
         faults: dict[int, str] = {}
+        never_empty = self.schema.never_empty if self.need_label else []
         for names in kinds.values():
             column = self.schema.columns[names[0]]
             sources = [self.schema.columns[name].source or name for name in names]
@@ -54,7 +54,7 @@ class Converter:
                 for at, cell in zip(bad, cells.gather(bad), strict=True):
                     cause = f"{sources[at // rows]} is {_shown(cell)}, which is not {expected}"
                     faults.setdefault(at % rows, cause)
-            if self.need_label and column.role in NEVER_EMPTY and values.has_nulls():
+            if names[0] in never_empty and values.has_nulls():
                 for row in values.is_null().arg_true():
                     faults.setdefault(row, f"{names[0]} is empty")
         return columns, faults
@@ -75,11 +75,10 @@ class Converter:
             return to_labels(cells, column, self.decimal)
         if column.role == "time":
             return to_times(cells, column.time_format)
-        numbers, unreadable, expected = to_numbers(cells, self.decimal)
         if column.role == "weight":
-            unreadable = numbers < 0 if unreadable is None else (numbers < 0) | unreadable
-            return Converted(numbers.cast(pl.Float32), unreadable, "a weight of 0 or more")
-        return Converted(numbers, unreadable, expected)
+            weights, unreadable, _ = to_amounts(cells, self.decimal)
+            return Converted(weights.cast(pl.Float32), unreadable, "a weight of 0 or more")
+        return to_numbers(cells, self.decimal)
 
 
 def _shown(cell: object) -> str:

@@ -48,9 +48,18 @@ def to_numbers(cells: pl.Series, decimal: str | None) -> Converted:
     return Converted(numbers, unreadable, expected)
 
 
+def to_amounts(cells: pl.Series, decimal: str | None) -> Converted:
+    numbers, unreadable, _ = to_numbers(cells, decimal)
+    negative = (numbers < 0).fill_null(False)
+    unreadable = negative if unreadable is None else negative | unreadable
+    return Converted(numbers, unreadable, "a number of 0 or more")
+
+
 def to_labels(cells: pl.Series, column: Column, decimal: str | None) -> Converted:
-    if column.rating or column.threshold is not None:
-        labels, unreadable, expected = to_numbers(cells, decimal)
+    if column.kind != "click" or column.threshold is not None:
+        labels, unreadable, expected = (
+            to_amounts(cells, decimal) if column.amount else to_numbers(cells, decimal)
+        )
         if column.threshold is not None:
             labels = labels >= column.threshold
         return Converted(labels.cast(pl.Float32), unreadable, expected)
@@ -58,12 +67,16 @@ def to_labels(cells: pl.Series, column: Column, decimal: str | None) -> Converte
         positive = as_text(pl.Series([column.positive])).str.to_lowercase()
         return Converted((as_text(cells).str.to_lowercase() == positive[0]).cast(pl.Float32))
     if cells.dtype.is_numeric():
-        numbers = cells.cast(pl.Float32)
+        numbers = cells.cast(pl.Float32).fill_nan(None)
         labels, known = numbers == 1, (numbers == 0) | (numbers.abs() == 1)
     else:
         words = as_text(cells).str.to_lowercase().str.replace(r"^([-+]?[01]),0+$", "$1")
+        words = words.set(words.is_in(MISSING).fill_null(False), None)
         labels, known = words.is_in(YES), words.is_in(YES + NO)
-    expected = "a label: 0/1, ±1 or yes/no. For others, set its `threshold`, `positive` or `rating`"
+    expected = (
+        "a label: 0/1, ±1 or yes/no. "
+        "For others, set its `threshold`, `positive`, `amount` or `rating`"
+    )
     return Converted(labels.cast(pl.Float32), ~known, expected)
 
 

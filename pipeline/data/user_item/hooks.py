@@ -63,16 +63,13 @@ def stage_log(
 
 
 def finish_log(data: DataSettings, staged: StagedLog, dataset: Dataset) -> list[str]:
-    """Adds the history, the ratings' scale, titles and published negatives. Returns notes."""
+    """Adds the history, titles and published negatives. Returns notes."""
     folder, interactions = dataset.folder / "encoding", Interactions.of(dataset)
-    ratings = interactions.ratings.data.astype(np.float64)
-    if not len(ratings):
+    if not interactions.ratings.nnz:
         raise UserError("No training row has a known user and item. Lower data.min_count.")
     interactions.write(folder)
-    scale = ratings.mean(), ratings.std() or 1, ratings.min(), ratings.max()
-    encoding = dataset.encoding.model_copy(update={"ratings": tuple(map(float, scale))})
-    write_versioned(encoding, folder / "encoding.json")
-    encoder = Encoder(folder, encoding)
+    write_versioned(dataset.encoding, folder / "encoding.json")
+    encoder = Encoder(folder, dataset.encoding)
     store_titles(encoder, [file for files in staged.files.values() for file in files])
     return store_negatives(data.test_negatives, encoder, dataset) if data.test_negatives else []
 

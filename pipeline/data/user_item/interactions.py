@@ -31,8 +31,8 @@ class Pairs(NamedTuple):
 
     @classmethod
     def read(cls, dataset: Dataset, split: Split) -> Pairs:
-        raw = dataset.encoding.raw
-        names = [f"ids/{raw.named('user')[0]}", f"ids/{raw.named('item')[0]}", "label"]
+        raw, label = dataset.encoding.raw, dataset.encoding.targets[0].column
+        names = [f"ids/{raw.named('user')[0]}", f"ids/{raw.named('item')[0]}", label]
         shards = [read_table(file, names) for file in dataset.files(split)]
         if not shards:
             return cls(np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0, np.float32))
