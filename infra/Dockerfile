@@ -1,28 +1,29 @@
 # Both images come from this file. From the repository's root:
 #   docker build -f infra/Dockerfile --target cpu -t crossfield:cpu .
 #   docker build -f infra/Dockerfile --target cuda -t crossfield:cuda .
-FROM python:3.11-slim-bookworm AS base
-# torch.compile needs g++, and KubeRay's health checks need wget.
+FROM python:3.14-slim AS base
+# torch.compile needs g++ (the image has Python.h), and KubeRay's health checks need wget.
 RUN apt-get update && apt-get install -y --no-install-recommends g++ wget \
-    && rm -rf /var/lib/apt/lists/* && useradd --create-home --uid 1000 crossfield
-ENV PIP_NO_CACHE_DIR=1 \
+    && rm -rf /var/lib/apt/lists/* && useradd --create-home --uid 1000 crossfield \
+    && pip install --no-cache-dir uv
+ENV UV_SYSTEM_PYTHON=1 UV_NO_CACHE=1 UV_COMPILE_BYTECODE=1 UV_CONSTRAINT=/source/requirements.lock \
     RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=disabled \
-    MLFLOW_DISABLE_TELEMETRY=true MLFLOW_MODEL_CATALOG_URI="" DO_NOT_TRACK=true
-COPY pyproject.toml README.md LICENSE crossfield.py /source/
-COPY jobs /source/jobs
-COPY models /source/models
-COPY pipeline /source/pipeline
+    MLFLOW_DISABLE_TELEMETRY=true MLFLOW_MODEL_CATALOG_URI="" ORT_DISABLE_TELEMETRY=1 DO_NOT_TRACK=true
+# As a whole, so that the links in crossfield/ stay links. Dockerfile.dockerignore lists the files.
+COPY . /source
 WORKDIR /home/crossfield
 
-# The head, the preparation nodes and the MLflow server, which needs the last two packages.
+# The head, the preparation nodes and the MLflow server.
 FROM base AS cpu
-RUN pip install torch==2.13.0 --index-url https://download.pytorch.org/whl/cpu \
-    && pip install --no-deps torchrec==1.8.0 \
-    && pip install --no-warn-conflicts "/source[cpu]" boto3 psycopg2-binary
+RUN uv pip install torch --torch-backend cpu \
+    && uv pip install --no-deps torchrec \
+    && uv pip install "/source[cpu,mlflow-server]"
 USER 1000
 
-# The wheels bring CUDA's libraries and NCCL. The node provides the driver.
+# The wheels bring CUDA's libraries and NCCL. The node provides the driver: NVIDIA's container
+# runtime adds it to the linker's cache, and GKE only mounts it, at /usr/local/nvidia.
 FROM base AS cuda
-ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
-RUN pip install "/source[cuda]"
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib64 PATH=$PATH:/usr/local/nvidia/bin
+RUN uv pip install "/source[cuda]"
 USER 1000

@@ -44,3 +44,20 @@ def test_the_head_states_the_groups_that_can_be_added():
 def test_the_ray_job_has_valid_settings():
     _, _, config, *overrides = manifests("rayjob")[0]["spec"]["entrypoint"].split()
     assert load_settings(config, overrides).train.workers == 8
+
+
+def test_the_images_follow_the_python_version_the_lock_and_the_layout():
+    dockerfile = (ROOT / "infra" / "Dockerfile").read_text()
+    assert f"FROM python:{(ROOT / '.python-version').read_text().strip()}-" in dockerfile
+    assert "UV_CONSTRAINT=/source/requirements.lock" in dockerfile and "==" not in dockerfile
+    assert "LD_LIBRARY_PATH=/usr/local/nvidia/lib64" in dockerfile.partition("AS cuda")[2]
+    rules = (ROOT / "infra" / "Dockerfile.dockerignore").read_text().split()
+    copied = {ROOT / rule[1:] for rule in rules if rule.startswith("!")}
+    linked = {path.resolve() for path in (ROOT / "crossfield").iterdir() if path.is_symlink()}
+    assert linked | {ROOT / "crossfield", ROOT / "requirements.lock"} <= copied
+    assert all(path.exists() for path in copied)
+
+
+def test_the_cluster_states_the_locked_ray():
+    version = manifests("raycluster")[0]["spec"]["rayVersion"]
+    assert f"ray=={version}" in (ROOT / "requirements.lock").read_text().split()
