@@ -8,14 +8,14 @@ import secrets
 import socket
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
-from unittest.mock import patch
 
 import psutil
 
 from crossfield.jobs.environment import prepare_environment
+from crossfield.jobs.ray.internals import run_head
+from crossfield.pipeline.machine import usable_cpus
 
 HOST = "127.0.0.1"
 START_SECONDS = 300
@@ -92,22 +92,14 @@ def down(folder: Path) -> None:
 
 
 def head(port: int, cpus: int | None) -> None:
-    """`ray start --head --block`, on free ports and with a temporary folder of its own."""
-    from ray._private.node import Node
-    from ray.scripts.scripts import start
-
-    start_dashboard = Node.start_api_server
-    with tempfile.TemporaryDirectory(prefix="cf-") as scratch:
-        # The dashboard asks cloud metadata addresses where it runs, unless this file is in HOME.
-        Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
-        Node.start_api_server = patch.dict(os.environ, HOME=scratch)(start_dashboard)
-        options = [
-            *("--head", "--block", "--port=0", "--dashboard-agent-listen-port=0"),
-            *("--min-worker-port=0", "--max-worker-port=0", '--resources={"TPU": 0}'),
-            *("--include-dashboard=true", f"--dashboard-port={port}", f"--temp-dir={scratch}"),
-            f"--object-store-memory={256 << 20}",
-        ]
-        start.main([*options, *[f"--num-cpus={cpus}"] * bool(cpus)])
+    """On free ports, but for the dashboard's."""
+    options = [
+        *("--port=0", "--dashboard-agent-listen-port=0"),
+        *("--min-worker-port=0", "--max-worker-port=0", '--resources={"TPU": 0}'),
+        *("--include-dashboard=true", f"--dashboard-port={port}"),
+        f"--object-store-memory={256 << 20}",
+    ]
+    run_head([*options, f"--num-cpus={cpus or usable_cpus()}"])
 
 
 def _answers(port: int) -> bool:

@@ -4,9 +4,13 @@ A chore is one call of a mapped function, on a thread or in a process of Ray.
 """
 
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
+from itertools import islice
 from typing import Protocol
+
+CHORES_A_CPU = 4  # under way or waiting to be taken, so that one slow chore idles no CPU
 
 this_thread = threading.local()  # `abandoned`: an event, set when no more results are wanted
 
@@ -23,3 +27,13 @@ def stop_if_abandoned() -> None:
     """For a long chore to call now and then, since a thread cannot be stopped from outside."""
     if hasattr(this_thread, "abandoned") and this_thread.abandoned.is_set():
         raise CancelledError
+
+
+def drawn_ahead[Item](items: Iterator[Item], count: int) -> Iterator[Item]:
+    """The same items, with `count` drawn at any time. It is for items that start work."""
+    waiting: deque[Item] = deque()
+    while True:
+        waiting.extend(islice(items, count - len(waiting)))
+        if not waiting:
+            return
+        yield waiting.popleft()

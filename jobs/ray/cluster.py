@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
+from crossfield.jobs.ray.internals import HEAD_RESOURCE, JOB_FOLDERS
 from crossfield.jobs.ray.session import cluster_address, ray_session
 from crossfield.jobs.training.resources import Node, Resources, choose_resources
 from crossfield.pipeline.config.base import Section
@@ -42,6 +43,14 @@ def cluster_resources(settings: Settings) -> Resources:
     return choose_resources(settings.train, _nodes_up(), "the cluster", _nodes_at_most())
 
 
+def cpus_for_chores() -> tuple[int, int]:
+    """The CPUs that are up, and the most that can be had without adding a node with GPUs."""
+    up = _nodes_up()
+    grown = [node for node in _nodes_at_most() if not node.gpus] + [n for n in up if n.gpus]
+    now = sum(node.cpus for node in up)
+    return now, max(now, sum(node.cpus for node in grown))
+
+
 def require_shared_tracking(settings: Settings) -> None:
     if not settings.tracking.is_shared:
         raise UserError(
@@ -52,7 +61,7 @@ def require_shared_tracking(settings: Settings) -> None:
 
 def in_job_folder(path: str) -> bool:
     """Whether it lies in a Ray job's own folder, which Ray deletes."""
-    return "/runtime_resources/" in path
+    return JOB_FOLDERS in path
 
 
 def unshared_workdir(workdir: str, nodes: str) -> UserError:
@@ -136,7 +145,7 @@ def _nodes_up(head_only: bool = False) -> list[Node]:
     return [
         Node(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)))
         for resources in (node["Resources"] for node in ray.nodes() if node["Alive"])
-        if not head_only or "node:__internal_head__" in resources
+        if not head_only or HEAD_RESOURCE in resources
     ]
 
 

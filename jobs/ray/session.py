@@ -9,14 +9,14 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from functools import partial
-from unittest.mock import DEFAULT, patch
 
 import psutil
 
-from crossfield.jobs.environment import prepare_environment
+from crossfield.jobs.environment import prepare_environment, variables_set
+from crossfield.jobs.ray import internals
 from crossfield.pipeline.config.settings import RaySettings
 from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.machine import usable_cpus
 
 OBJECT_STORE_BYTES = 256 << 20  # rows travel as files, so the store holds only small results
 TERMINATED = 128 + signal.SIGTERM
@@ -30,6 +30,10 @@ def cluster_address(settings: RaySettings) -> str | None:
 
 def is_connected() -> bool:
     return "ray" in sys.modules and sys.modules["ray"].is_initialized()
+
+
+def in_actor() -> bool:
+    return is_connected() and bool(sys.modules["ray"].get_runtime_context().get_actor_id())
 
 
 @contextlib.contextmanager
@@ -92,40 +96,21 @@ def _joined(address: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _private(cpus: int | None) -> Iterator[None]:
-    from ray._private import node, ray_constants, services, utils
-    from ray._private.authentication.authentication_token_setup import AuthenticationTokenLoader
-
-    environment = {
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this selects loopback
-        "RAY_AUTH_TOKEN": secrets.token_hex(32),
-        "RAY_worker_niceness": "0",  # at Ray's 15, any other busy process starves the workers
-    }
-    # Ray has no switch for these three. The first asks cloud metadata addresses where it runs,
-    # even with the dashboard off, and each of them takes a second of CPU to start.
-    unneeded = dict.fromkeys(("start_api_server", "start_monitor", "start_log_monitor"), DEFAULT)
     with contextlib.ExitStack() as stack:
         scratch = tempfile.TemporaryDirectory(prefix="cf-", ignore_cleanup_errors=True)
         folder = stack.enter_context(scratch)
-        stack.callback(AuthenticationTokenLoader.instance().reset_cache)
-        stack.enter_context(patch.dict(os.environ, environment))
-        stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
-        AuthenticationTokenLoader.instance().reset_cache()
+        stack.enter_context(internals.on_loopback_with(token=secrets.token_hex(32)))
+        # At Ray's 15, any other busy process starves the workers.
+        stack.enter_context(variables_set(RAY_worker_niceness="0"))
         stack.callback(_shut_down, folder)
-        with (
-            patch.multiple(node.Node, **unneeded),
-            patch.object(utils, "get_dashboard_dependency_error", ImportError),  # a lean agent
-            # A SIGTERM to the whole job must leave Ray up while the workers save.
-            patch.object(services, "ConsolePopen", partial(services.ConsolePopen, process_group=0)),
-        ):
-            ray_cpus = cpus or min(len(os.sched_getaffinity(0)), utils.get_num_cpus())
+        with internals.lean_start(folder) as options:
             _init(
                 "local",
-                num_cpus=max(ray_cpus, 1),
+                num_cpus=cpus or usable_cpus(),
                 resources={"TPU": 0},  # finding TPUs asks a metadata address too
                 object_store_memory=OBJECT_STORE_BYTES,
                 include_dashboard=False,
-                _temp_dir=folder,
-                _system_config={"enable_metrics_collection": False},
+                **options,
             )
         yield
 

@@ -12,9 +12,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
-from crossfield.jobs.environment import NO_CALLS_HOME
+from crossfield.jobs.environment import NO_CALLS_HOME, variables_set
 from crossfield.jobs.ray.session import TERMINATED
 from crossfield.jobs.ray.submit_package import pack
 from crossfield.pipeline.errors import UserError
@@ -95,7 +94,7 @@ def _connect(address: str) -> Any:
     for name in ("ray", "ray.dashboard.modules.dashboard_sdk", "ray.dashboard.modules.job.sdk"):
         logging.getLogger(name).setLevel(logging.ERROR)
     try:
-        with patch.dict(os.environ, RAY_API_SERVER_ADDRESS=address):  # or RAY_ADDRESS would win
+        with variables_set(RAY_API_SERVER_ADDRESS=address):  # or RAY_ADDRESS would win
             return JobSubmissionClient(address)
     except AuthenticationError as error:
         raise UserError(

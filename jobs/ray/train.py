@@ -8,6 +8,7 @@ from typing import Any
 
 import ray
 
+from crossfield.jobs.ray.internals import withdraw_request
 from crossfield.jobs.ray.session import TERMINATED
 from crossfield.jobs.training.resources import Resources
 from crossfield.jobs.training.worker import Job, Result, StopCheck
@@ -28,11 +29,9 @@ class Supervisor:
     """
 
     def __init__(self) -> None:
-        from crossfield.jobs.ray import (
-            workers as ray_workers,  # Ray Train loads while the driver prepares the data
-        )
+        from crossfield.jobs.ray import workers  # Ray Train loads while the driver prepares
 
-        self._ray_workers = ray_workers
+        self._make_trainer, self._fit = workers.make_trainer, workers.fit
         self._trainer: Any = None
         self._events: list[Event] = []
         self._outcome: Outcome | None = None
@@ -43,8 +42,8 @@ class Supervisor:
     def fit(self, job: Job, resources: Resources) -> None:
         self._most_restarts = job.settings.train.max_restarts
         this = ray.get_runtime_context().current_actor
-        self._trainer = self._ray_workers.make_trainer(job, resources, this)
-        if error := self._ray_workers.fit(self._trainer, job):
+        self._trainer = self._make_trainer(job, resources, this, WAIT_MINUTES)
+        if error := self._fit(self._trainer, job):
             self.settle(error)
 
     def began(self, workers: int, reservation: Any) -> None:
@@ -73,7 +72,7 @@ class Supervisor:
     def release(self) -> Any:
         """Gives the workers' reservation, to be removed once nothing can make another."""
         if self._trainer:
-            self._trainer.withdraw_request()
+            withdraw_request(self._trainer)
         return self._reservation
 
     def collect(self, stop: bool) -> tuple[list[Event], bool, Outcome | None]:

@@ -11,14 +11,9 @@ import ray
 import ray.train
 from ray.train.backend import Backend, BackendConfig
 from ray.train.collective import broadcast_from_rank_zero
-from ray.train.v2._internal.exceptions import WorkerHealthCheckFailedError
-from ray.train.v2._internal.execution.scaling_policy.autoscaling_coordinator_client import (
-    TrainAutoscalingCoordinatorClient,
-)
-from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from crossfield.jobs.environment import prepare_environment
-from crossfield.jobs.ray.train import WAIT_MINUTES
+from crossfield.jobs.ray.internals import lean_trainer, lost_ranks
 from crossfield.jobs.training.resources import Resources
 from crossfield.jobs.training.worker import Job, work
 from crossfield.pipeline.errors import Stopped, UserError
@@ -34,18 +29,6 @@ class _OwnProcessGroup(BackendConfig):
     backend_cls = _SharedGpus
 
 
-class Trainer(DataParallelTrainer):
-    def _create_default_callbacks(self) -> list[Any]:
-        """Each of these two starts a process: for Ray Data, and for what the driver does."""
-        unused = ("DatasetsCallback", "PlacementGroupCleanerCallback")
-        return [c for c in super()._create_default_callbacks() if type(c).__name__ not in unused]
-
-    def withdraw_request(self) -> None:
-        """Or Ray would hold nodes for this run, and keep them from elastic ones, for minutes."""
-        requester = f"train-{self.train_run_context.run_id}"
-        TrainAutoscalingCoordinatorClient(requester).cancel_resource_request()
-
-
 class _ReportFailures(ray.train.UserCallback):
     def __init__(self, supervisor: Any) -> None:
         self._supervisor = supervisor
@@ -54,14 +37,14 @@ class _ReportFailures(ray.train.UserCallback):
         ray.get(self._supervisor.failed.remote(_cause(worker_exceptions)))
 
 
-def make_trainer(job: Job, resources: Resources, supervisor: Any) -> Trainer:
+def make_trainer(job: Job, resources: Resources, supervisor: Any, wait_minutes: int) -> Any:
     train = job.settings.train
     os.environ.setdefault("RAY_TRAIN_METRICS_ENABLED", "0")
     if ray.util.get_node_ip_address() == "127.0.0.1":  # no cloud reclaims such a node
         os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")
     elastic = train.min_workers not in (None, resources.workers)
     file_system, scratch = (job.run.folder / "ray-train").resolve()
-    return Trainer(
+    return lean_trainer(
         lambda: _work(job, resources, supervisor),
         backend_config=_OwnProcessGroup(),
         scaling_config=ray.train.ScalingConfig(
@@ -78,18 +61,18 @@ def make_trainer(job: Job, resources: Resources, supervisor: Any) -> Trainer:
                 max_failures=train.max_restarts,
                 max_preemption_failures=train.max_restarts,
                 # Each minute without room for the workers counts as one of these.
-                controller_failure_limit=WAIT_MINUTES * (train.max_restarts + 1),
+                controller_failure_limit=wait_minutes * (train.max_restarts + 1),
             ),
         ),
     )
 
 
-def fit(trainer: Trainer, job: Job) -> UserError | None:
+def fit(trainer: Any, job: Job) -> UserError | None:
     """Gives the error, if workers were lost more often than they may restart."""
     try:
         trainer.fit()
     except ray.train.WorkerGroupError as error:
-        if not _lost(error.worker_failures):
+        if not lost_ranks(error.worker_failures):
             raise
         return UserError(
             f"{_cause(error.worker_failures)} That was after train.max_restarts="
@@ -99,12 +82,8 @@ def fit(trainer: Trainer, job: Job) -> UserError | None:
     return None
 
 
-def _lost(errors: dict[int, Exception]) -> list[int]:
-    return [rank for rank, e in errors.items() if isinstance(e, WorkerHealthCheckFailedError)]
-
-
 def _cause(errors: dict[int, Exception]) -> str:
-    if lost := _lost(errors):
+    if lost := lost_ranks(errors):
         return f"Worker {lost[0]} was lost."
     rank, error = next(iter(errors.items()))
     return f"Worker {rank} failed ({traceback.format_exception_only(error)[0].splitlines()[0]})."

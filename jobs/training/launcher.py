@@ -1,8 +1,6 @@
 """Starts a job's workers: in this process, under `torchrun`, or through Ray Train."""
 
 import contextlib
-import os
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -10,12 +8,19 @@ from functools import partial
 import torch
 
 from crossfield.jobs.ray.cluster import cluster_resources, cluster_session
-from crossfield.jobs.ray.session import cluster_address, is_connected, on_sigterm, ray_session
+from crossfield.jobs.ray.session import (
+    cluster_address,
+    in_actor,
+    is_connected,
+    on_sigterm,
+    ray_session,
+)
 from crossfield.jobs.training import torchrun
 from crossfield.jobs.training.resources import Node, Resources, choose_resources
 from crossfield.jobs.training.worker import Job, Result, StopCheck, work
 from crossfield.pipeline.config.settings import Settings
 from crossfield.pipeline.events import Listener
+from crossfield.pipeline.machine import usable_cpus
 from crossfield.pipeline.training.worker import lone_process_group
 
 Launch = Callable[[Job, Listener], Result]
@@ -36,7 +41,7 @@ def launcher(settings: Settings) -> Iterator[Launch]:
 
 
 def local_resources(settings: Settings) -> Resources:
-    node = Node(len(os.sched_getaffinity(0)), torch.cuda.device_count())
+    node = Node(usable_cpus(), torch.cuda.device_count())
     return choose_resources(settings.train, [node], "this machine")
 
 
@@ -60,8 +65,7 @@ def _stays_here(settings: Settings) -> bool:
     """On a lone machine, or inside a Ray actor, such as a trial, that already holds resources."""
     if is_connected() and (settings.train.workers or 1) > 1:
         return False
-    in_actor = is_connected() and sys.modules["ray"].get_runtime_context().get_actor_id()
-    return bool(in_actor) or not cluster_address(settings.ray)
+    return in_actor() or not cluster_address(settings.ray)
 
 
 def _in_this_process(

@@ -14,6 +14,7 @@ from crossfield.pipeline.config.settings import Settings
 from crossfield.pipeline.config.train import TrainSettings
 from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.events import Listener, ignore
+from crossfield.pipeline.machine import usable_cpus
 from crossfield.pipeline.storage import Location
 
 if TYPE_CHECKING:
@@ -99,7 +100,7 @@ def _work_in_group(store: Store, job: Job, listener: Listener, should_stop: Stop
 
     train, rank, workers = job.settings.train, os.environ["RANK"], os.environ["WORLD_SIZE"]
     device = _device(train)
-    threads = train.cpus_per_worker or max(len(os.sched_getaffinity(0)) // _local_workers(), 1)
+    threads = train.cpus_per_worker or max(usable_cpus() // _local_workers(), 1)
     backend = backend_for(device.type)
     dist.init_process_group(backend, store=store, rank=int(rank), world_size=int(workers))
     try:

@@ -113,9 +113,7 @@ def _continue(
     listener(Working("Tuning", len(search.trials), trials, "trials"))
     try:
         with ray_session(settings.ray):
-            from crossfield.jobs.tune.tuner import (
-                run_trials,  # Ray must be imported after it is set up
-            )
+            from crossfield.jobs.ray.tuner import run_trials  # once Ray is set up
 
             missing = trials - len(search.trials)
             run_trials(search, missing, settings, folder / "ray", parent, names(), on_end)

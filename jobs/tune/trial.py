@@ -1,8 +1,7 @@
 """One trial, on a Ray worker: a training run that reports to Tune and never sees the test rows."""
 
+from collections.abc import Callable
 from typing import Any
-
-import ray.tune
 
 from crossfield.jobs.training.job import train
 from crossfield.jobs.tune.space import Space, from_optuna, with_values
@@ -11,23 +10,28 @@ from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.events import Evaluated, Event, StageStarted
 from crossfield.pipeline.runs import MAIN_STAGE
 
+Tell = Callable[[dict[str, Any]], None]
 
-def run_trial(config: dict[str, Any], settings: Settings, space: Space, parent: str) -> None:
+
+def run_trial(
+    config: dict[str, Any], tell: Tell, settings: Settings, space: Space, parent: str
+) -> None:
     """The driver sends every trial's journal to MLflow, so a trial only writes its own."""
     values = from_optuna(space, config) | {"name": config["run"], "tracking.enabled": False}
-    reporter = _Reporter()
+    reporter = _Reporter(tell)
     try:
         train(with_values(settings, values), reporter, parent_run_id=parent, test=False)
         if not reporter.scores:
             raise UserError("The validation rows give no score to tune on. Give data.valid.")
     except Exception as error:  # as a result without a score, which teaches Optuna to keep away
-        ray.tune.report({"error": str(error) or repr(error), "done": True})
+        tell({"error": str(error) or repr(error), "done": True})
     else:
         reporter.report(finished=True)
 
 
 class _Reporter:
-    def __init__(self) -> None:
+    def __init__(self, tell: Tell) -> None:
+        self._tell = tell
         self.scores: list[float] = []
 
     def __call__(self, event: Event) -> None:
@@ -45,4 +49,4 @@ class _Reporter:
         """Raises SystemExit when Tune stops the trial."""
         stage = self._stage
         result = {"metric": stage.monitor, "higher_is_better": stage.higher_is_better, **progress}
-        ray.tune.report({"score": self.scores[-1], "scores": list(self.scores), **result})
+        self._tell({"score": self.scores[-1], "scores": list(self.scores), **result})

@@ -5,10 +5,10 @@ import pytest
 
 from crossfield.jobs.ray import cluster
 from crossfield.jobs.ray.session import ray_session
+from crossfield.jobs.ray.tuner import _placement
 from crossfield.jobs.training.job import train
 from crossfield.jobs.tune.job import _save, tune
 from crossfield.jobs.tune.record import Search, Trial
-from crossfield.jobs.tune.tuner import _placement
 from crossfield.pipeline.config.load import load_settings
 from crossfield.pipeline.config.settings import RaySettings
 from crossfield.pipeline.errors import UserError

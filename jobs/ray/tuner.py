@@ -2,18 +2,17 @@
 
 import logging
 import math
-import os
 from collections.abc import Callable, Iterator
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
-from unittest.mock import patch
 
 import optuna
 import ray.tune
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.optuna import OptunaSearch
 
+from crossfield.jobs.environment import variables_set
 from crossfield.jobs.ray.cluster import cluster_resources
 from crossfield.jobs.tune.record import Search, Trial
 from crossfield.jobs.tune.space import (
@@ -53,9 +52,9 @@ def run_trials(
     placed, resources, at_once = _placement(settings)
     trainable = partial(run_trial, settings=placed, space=search.space, parent=parent)
     file_system, path = scratch.resolve()
-    with patch.dict(os.environ, TUNE_ENVIRONMENT):
+    with variables_set(**TUNE_ENVIRONMENT):
         ray.tune.Tuner(
-            ray.tune.with_resources(lambda config: trainable(config), resources),
+            ray.tune.with_resources(lambda config: trainable(config, ray.tune.report), resources),
             tune_config=ray.tune.TuneConfig(
                 search_alg=_Proposer(search, settings, names),
                 scheduler=_halving(search, settings),
