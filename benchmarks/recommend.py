@@ -13,10 +13,10 @@ from benchmarks.common import CROSSFIELD
 from benchmarks.predict import timed
 from crossfield.jobs.training.job import train
 from crossfield.pipeline.config.load import load_settings
-from crossfield.pipeline.data.user_item.batches import pair_batch
 from crossfield.pipeline.data.user_item.interactions import FIRST_ID
 from crossfield.pipeline.serving.recommend import Recommender
 from crossfield.pipeline.serving.scorer import Scorer
+from crossfield.pipeline.tasks.user_item import pair_batch
 
 USERS, ITEMS, ROWS = 6040, 3706, 1_000_209  # as MovieLens 1M
 PAIRWISE_USERS = 200  # the time for all users is scaled up from these

@@ -70,7 +70,7 @@ def score_rows(rows: int) -> tuple[float, float]:
     """CPU seconds, and the MB by which the peak grew, for every metric with groups and slices."""
     import numpy as np
 
-    from crossfield.pipeline.training.metrics.click import ClickMetrics
+    from crossfield.pipeline.tasks.metrics.click import ClickMetrics
 
     random = np.random.default_rng(0)
     before, spent = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, 0.0

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Protocol
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from crossfield.models.features import Bag, Features, Field
 
 Task = Literal["click", "rating", "reconstruction", "ranking", "surrogate"]
+Outputs = dict[str, Tensor]  # [B] by target, and whatever else the model's own loss needs
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,19 @@ class Inputs:
         return self.vectors[table]
 
 
+class Loss(Protocol):
+    """A training step's labels, and the loss that the task puts on each target."""
+
+    @property
+    def labels(self) -> Mapping[str, Tensor]: ...
+
+    def of(self, target: str, outputs: Tensor) -> Tensor:
+        """[B]: each example's loss, if these were the target's outputs."""
+
+    def batch_mean(self, losses: Tensor) -> Tensor:
+        """[B, K] → [K]: over the whole batch, however it is shared out. It has no gradient."""
+
+
 class Model(nn.Module):
     """Built as `Model(features, settings)`; raises ValueError for data or settings it can't use."""
 
@@ -57,13 +71,17 @@ class Model(nn.Module):
         self.features = features
         self.settings = settings
 
-    def forward(self, inputs: Inputs) -> Tensor:
-        """One logit or rating for each example, [B].
+    def forward(self, inputs: Inputs) -> Tensor | Outputs:
+        """One output for each example, [B], or such outputs by name.
 
-        In training mode a model with supervised branches returns [B, 1 + branches], its own
-        logit first. A "surrogate" stage returns each example's loss.
+        A "surrogate" stage returns each example's loss.
         """
         raise NotImplementedError
+
+    def example_losses(self, outputs: Outputs, loss: Loss) -> Tensor:
+        """[B]. A model extends this to add a term of its own."""
+        first, *others = (loss.of(t.name, outputs[t.name]) for t in self.features.targets)
+        return sum(others, first)
 
     def extra_ids(
         self, bags: Mapping[str, Bag], generator: torch.Generator | None
@@ -81,3 +99,8 @@ class Model(nn.Module):
     def regularised(self) -> Iterator[nn.Parameter]:
         """The dense weights that L2 applies to."""
         return (parameter for parameter in self.parameters() if parameter.dim() > 1)
+
+
+def named_outputs(model: Model, inputs: Inputs) -> Outputs:
+    outputs = model(inputs)
+    return {model.features.target.name: outputs} if isinstance(outputs, Tensor) else outputs

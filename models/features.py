@@ -37,6 +37,13 @@ class RatingScale(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Target:
+    """What is predicted."""
+
+    name: str = "label"
+
+
+@dataclass(frozen=True)
 class Features:
     """The inputs of a data set. A bucketed number is both a field and a dense input."""
 
@@ -45,6 +52,12 @@ class Features:
     user: Field | None = None
     item: Field | None = None
     ratings: RatingScale = field(default_factory=RatingScale)
+    targets: tuple[Target, ...] = (Target(),)
+
+    @property
+    def target(self) -> Target:
+        """The first, which for most models is the only one."""
+        return self.targets[0]
 
     @property
     def as_fields(self) -> tuple[Field, ...]:

@@ -18,14 +18,15 @@ from crossfield.jobs.training import torchrun
 from crossfield.jobs.training.job import resume, train
 from crossfield.jobs.training.worker import quiet_libraries
 from crossfield.pipeline.checkpoints.store import best_checkpoint
+from crossfield.pipeline.config.evaluation import EvaluationSettings
 from crossfield.pipeline.config.load import load_settings
 from crossfield.pipeline.config.model import build_model
-from crossfield.pipeline.config.stages import stages_of
 from crossfield.pipeline.data.loader import Loader
 from crossfield.pipeline.data.manifest import Dataset
 from crossfield.pipeline.events import ignore
 from crossfield.pipeline.runs import Run
 from crossfield.pipeline.storage import Location
+from crossfield.pipeline.training.stages import stages_of
 from crossfield.pipeline.training.worker import Worker, lone_process_group
 
 COLUMNS = {
@@ -98,7 +99,7 @@ def train_small(workdir, *overrides, listener=ignore):
 
 
 def trainer_scores(run_folder, split="test"):
-    """Raw outputs of a click run's best checkpoint, from the sharded tables."""
+    """Raw outputs of a run's best checkpoint, from the sharded tables."""
     from crossfield.pipeline.training.sharded_model import ShardedModel
 
     run = Run(Location.of(run_folder))
@@ -111,7 +112,19 @@ def trainer_scores(run_folder, split="test"):
         sharded.load(best_checkpoint(run.checkpoints()), optimizers=False)
         sharded.set_training(False)
         batches = Loader(dataset, split, 0, 1).in_order(4096)
-        return torch.cat([sharded.score(batch) for batch in batches]).numpy()
+        task, name = stage.task(dataset, EvaluationSettings()), model.features.target.name
+        return torch.cat([task.outputs(batch, sharded.score)[name] for batch in batches]).numpy()
+
+
+def sharded_for_steps(settings, dataset, worker):
+    """The model of these settings, ready for `train_step`."""
+    from crossfield.pipeline.training.network import Step
+    from crossfield.pipeline.training.sharded_model import ShardedModel
+
+    stage = stages_of(build_model(settings.model, dataset.encoding.features()), settings.train)[-1]
+    losses = stage.task(dataset, settings.evaluation).losses
+    step = Step(losses, settings.train.batch_size, worker.count)
+    return ShardedModel(stage, dataset.encoding, worker, settings.seed, step)
 
 
 def run_ranks(function, count, *arguments):

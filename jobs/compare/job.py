@@ -14,7 +14,7 @@ from crossfield.jobs.training.fingerprint import fingerprint, short_digest
 from crossfield.jobs.training.job import check_against_data, resume, train
 from crossfield.pipeline.config.base import FORMAT_VERSION
 from crossfield.pipeline.config.load import flatten, load_settings
-from crossfield.pipeline.config.model import model_class, model_settings
+from crossfield.pipeline.config.model import model_settings
 from crossfield.pipeline.config.settings import Settings
 from crossfield.pipeline.data.manifest import Dataset
 from crossfield.pipeline.errors import UserError
@@ -24,13 +24,6 @@ from crossfield.pipeline.storage import Location
 from crossfield.pipeline.tracking.session import tracking_session
 from crossfield.pipeline.tracking.sync import COMPARISONS
 from crossfield.pipeline.tracking.tracker import track_folder
-
-PREDICTS = {
-    "click": "clicks",
-    "rating": "ratings",
-    "reconstruction": "ratings",
-    "ranking": "rankings",
-}
 
 
 def compare(
@@ -49,7 +42,6 @@ def compare(
     ]
     first = entries[0]
     with tracking_session(first), cluster_session(first):
-        _check_comparable(entries)
         datasets = _prepare(entries, listener)
         plan = [
             _named(entry.model_copy(update={"seed": seed}), dataset)
@@ -86,25 +78,21 @@ def _winning_scores(board: dict[str, Any]) -> dict[str, float]:
     return {f"{prefixes[s]}/{board['metric']}": best[s]["mean"] for s in prefixes if best[s]}
 
 
-def _check_comparable(entries: list[Settings]) -> None:
-    kinds = {}
-    for entry in entries:
-        kinds[PREDICTS[model_class(entry.model.name).task]] = entry.model.name
-        with _blaming(entry):
-            model_settings(entry.model)
-    if len(kinds) > 1:
-        mixed = " and ".join(f"{model} predicts {kind}" for kind, model in kinds.items())
-        raise UserError(f"These models share no metric: {mixed}. Compare them apart.")
-
-
 def _prepare(entries: list[Settings], listener: Listener) -> list[Dataset]:
     """Once, unless a model has data settings of its own. Each model must fit its data."""
+    for entry in entries:
+        with _blaming(entry):
+            model_settings(entry.model)
     distinct = {entry.data.model_dump_json(): entry for entry in entries}
     prepared = {data: prepare(entry, listener).dataset for data, entry in distinct.items()}
     datasets = [prepared[entry.data.model_dump_json()] for entry in entries]
+    kinds = {}
     for entry, dataset in zip(entries, datasets, strict=True):
         with _blaming(entry):
-            check_against_data(entry, dataset)
+            kinds[check_against_data(entry, dataset).predicts] = entry.model.name
+    if len(kinds) > 1:
+        mixed = " and ".join(f"{model} predicts {kind}" for kind, model in kinds.items())
+        raise UserError(f"These models share no metric: {mixed}. Compare them apart.")
     return datasets
 
 

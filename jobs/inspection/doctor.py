@@ -35,11 +35,12 @@ def _fused_step(device_name: str) -> str:
     from crossfield.models.features import Bag
     from crossfield.pipeline.config.model import build_model
     from crossfield.pipeline.config.settings import Settings
-    from crossfield.pipeline.config.stages import stages_of
     from crossfield.pipeline.data.batch import Batch
     from crossfield.pipeline.data.manifest import EncodedField, Encoding
-    from crossfield.pipeline.training.objectives import logistic
+    from crossfield.pipeline.tasks.objectives import Logistic
+    from crossfield.pipeline.training.network import Step
     from crossfield.pipeline.training.sharded_model import ShardedModel
+    from crossfield.pipeline.training.stages import stages_of
     from crossfield.pipeline.training.worker import Worker, lone_process_group
 
     quiet_libraries()
@@ -48,14 +49,15 @@ def _fused_step(device_name: str) -> str:
     encoding = Encoding.model_construct(raw=settings.data, fields=fields, dense=[])
     stage = stages_of(build_model(settings.model, encoding.features()), settings.train)[-1]
     bags = dict.fromkeys("ab", Bag(torch.arange(4)))
-    batch = Batch(bags, torch.empty(4, 0), labels=torch.ones(4), global_rows=4)
+    batch = Batch(bags, torch.empty(4, 0), labels={"label": torch.ones(4)}, global_rows=4)
     with lone_process_group(device.type):
         worker = Worker.of_group(device, None)
-        model = ShardedModel(stage, encoding, worker, seed=0)
-        model.head.losses, model.head.bf16 = logistic, worker.uses_bf16("auto")
+        bf16 = worker.uses_bf16("auto")
+        step = Step(lambda s, y: Logistic().losses(s["label"], y["label"]), 4, bf16=bf16)
+        model = ShardedModel(stage, encoding, worker, 0, step)
         table = model.tables.kernels[0].shards[0].weight
         before = table.clone()
         model.train_step(iter([model.feed(batch)]), step=1, rate_scale=1.0)
         if torch.equal(table, before):
             raise UserError("A fused step left the table unchanged. Reinstall FBGEMM.")
-    return f"works on {device}, with dense layers in {'bf16' if model.head.bf16 else 'fp32'}"
+    return f"works on {device}, with dense layers in {'bf16' if bf16 else 'fp32'}"

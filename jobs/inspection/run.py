@@ -1,5 +1,7 @@
-"""Describes a run: its model and scores, and which pairs of features an AFM attends to."""
+"""Describes a run: its model and scores, and which pairs of features it attends to."""
 
+from collections import Counter
+from itertools import islice
 from typing import Any
 
 from crossfield.pipeline.data.manifest import Dataset
@@ -13,7 +15,6 @@ SHOWN_PAIRS = 15
 
 
 def describe_run(run: Run) -> tuple[dict[str, Any], str]:
-    from crossfield.models.click.afm import AFM
     from crossfield.pipeline.config.model import chosen_class, model_settings
 
     record, choice, result = run.record(), run.model_choice(), run.result()
@@ -34,7 +35,7 @@ def describe_run(run: Run) -> tuple[dict[str, Any], str]:
         ["data set", record.dataset],
         *([split, format_metrics(metrics)] for split, metrics in scores.items() if metrics),
     ]
-    if not issubclass(model, AFM):
+    if not hasattr(model, "pair_attention"):
         return report, aligned(facts)
     folder = Location(record.dataset)
     if not (folder / "manifest.json").exists():
@@ -56,21 +57,17 @@ def describe_run(run: Run) -> tuple[dict[str, Any], str]:
 
 def attended_pairs(run: Run, dataset: Dataset) -> dict[str, Any]:
     """Each pair's mean share of the attention on the first validation rows, largest first."""
-    from itertools import combinations, islice
-
-    import torch
-
     from crossfield.pipeline.data.loader import Loader
     from crossfield.pipeline.serving.scorer import Scorer
 
     scorer = Scorer(run)
     model: Any = scorer.model
     loader = Loader(dataset, split := "valid" if dataset.rows("valid") else "train", 0, 1)
-    total, rows = torch.zeros(model.pairs.count), 0
+    totals: Counter[tuple[str, str]] = Counter()
+    rows = 0
     for batch in islice(loader.in_order(BATCH_ROWS), ATTENTION_ROWS // BATCH_ROWS):
-        total += model.attention(model.pairs.products(scorer.inputs(batch)["vectors"])).sum(1)
+        shares = model.pair_attention(scorer.inputs(batch))
+        totals.update({fields: share.sum().item() for fields, share in shares.items()})
         rows += len(batch)
-    names = combinations([field.name for field in model.tables["vectors"].fields], 2)
-    ranked = sorted(zip((total / rows).tolist(), names, strict=True), reverse=True)
-    pairs = [{"fields": list(fields), "share": share} for share, fields in ranked]
+    pairs = [{"fields": list(pair), "share": total / rows} for pair, total in totals.most_common()]
     return {"split": split, "rows": rows, "pairs": pairs}

@@ -23,8 +23,8 @@ from crossfield.pipeline.config.load import (
 from crossfield.pipeline.config.model import user_model_file
 from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.package import copy_package
+from crossfield.pipeline.secrets import redact
 from crossfield.pipeline.storage import Location
-from crossfield.pipeline.tracking.secrets import redact
 
 COMMANDS = ("train", "prepare", "resume", "compare", "tune", "predict")
 PATH_KEYS = ("workdir", "data.path", "data.valid", "data.test", "data.test_negatives")

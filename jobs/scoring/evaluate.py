@@ -24,7 +24,7 @@ def evaluate(
     listener: Listener = ignore,
 ) -> dict[str, Any]:
     schema = with_file_form(scorer.encoder.schema, overrides)
-    need_label = scorer.model.task != "ranking"  # where every row is a positive
+    need_label = scorer.task.needs_labels
 
     def encoded() -> Iterator[pa.Table]:
         rows = 0

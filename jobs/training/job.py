@@ -6,13 +6,13 @@ import time
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING
 
 from crossfield.jobs.prepare import prepare
 from crossfield.jobs.training.worker import Job, Result
 from crossfield.pipeline.config.load import flatten, merge, parse_overrides
 from crossfield.pipeline.config.model import build_model, spelt_out, user_model_file
 from crossfield.pipeline.config.settings import ModelChoice, Settings
-from crossfield.pipeline.config.stages import refuse_idle_settings, stages_of
 from crossfield.pipeline.config.validation import validate
 from crossfield.pipeline.data.manifest import SPLITS, Dataset, is_prepared
 from crossfield.pipeline.embedding.installation import check_packages
@@ -24,6 +24,9 @@ from crossfield.pipeline.tracking.session import tracking_session
 from crossfield.pipeline.tracking.tracker import track
 from crossfield.pipeline.training.warm_start import check_warm_start
 from crossfield.pipeline.versioned import write_versioned
+
+if TYPE_CHECKING:
+    from crossfield.pipeline.tasks.base import Task
 
 # The data position, the model and its optimizer state all depend on these.
 FIXED_ON_RESUME = (
@@ -158,27 +161,25 @@ def _refuse_taken(run: Run) -> None:
         raise UserError(f"There is already a run at {run.folder}. Choose another name{resuming}.")
 
 
-def check_against_data(settings: Settings, dataset: Dataset) -> None:
-    _check_stages(settings, settings.model, dataset)
+def check_against_data(settings: Settings, dataset: Dataset) -> Task:
+    """Gives the model's task."""
+    task = _check_stages(settings, settings.model, dataset)
     if settings.train.init_from:
         check_warm_start(settings, dataset)
+    return task
 
 
-def _check_stages(settings: Settings, choice: ModelChoice, dataset: Dataset) -> None:
+def _check_stages(settings: Settings, choice: ModelChoice, dataset: Dataset) -> Task:
     from crossfield.pipeline.embedding.layout import pack_tables
+    from crossfield.pipeline.training.stages import refuse_idle_settings, stages_of
 
     model = build_model(choice, dataset.encoding.features())
-    if model.task == "click" and any(
-        column.rating for column in dataset.encoding.raw.columns.values()
-    ):
-        raise UserError(
-            f"{settings.model.name} predicts clicks, and these labels are ratings. Give the label "
-            "column a threshold instead, as the movielens preset does, or choose a rating model."
-        )
     stages = stages_of(model, settings.train)
     refuse_idle_settings(settings, stages)
     for stage in stages:
         pack_tables(stage.model, stage.settings)
+        task = stage.task(dataset, settings.evaluation)
+    return task
 
 
 def _create(run: Run, settings: Settings, dataset: Dataset) -> None:

@@ -8,13 +8,13 @@ from crossfield.jobs.training.worker import quiet_libraries
 from crossfield.pipeline.config.data import DataSettings
 from crossfield.pipeline.config.model import build_model
 from crossfield.pipeline.config.settings import Settings
-from crossfield.pipeline.config.stages import stages_of
 from crossfield.pipeline.data.manifest import Encoding, Vocabulary
 from crossfield.pipeline.data.prepare.fit import describe
 from crossfield.pipeline.embedding.planning import Cluster
 from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.events import Listener, Notice
 from crossfield.pipeline.training.sharded_model import plan_stage
+from crossfield.pipeline.training.stages import stages_of
 
 MOST_BUCKETS = 2048  # floor(ln(x)²) of a 64-bit count stays below this
 

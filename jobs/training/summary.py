@@ -4,8 +4,8 @@ import shlex
 
 from crossfield.jobs.training.worker import Result
 from crossfield.pipeline.config.settings import Settings
+from crossfield.pipeline.secrets import redact
 from crossfield.pipeline.tracking.progress import format_metrics
-from crossfield.pipeline.tracking.secrets import redact
 
 
 def summary(result: Result, settings: Settings) -> str:

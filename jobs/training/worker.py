@@ -58,5 +58,8 @@ def work(
 
     worker = Worker.of_group(device, threads)
     listener = listener if worker.rank == 0 else ignore
-    session = Session(job.settings, job.dataset, job.run, worker, listener, should_stop)
-    return run_stages(session, job.test)
+    settings = job.settings
+    session = Session(
+        job.dataset, job.run, settings.seed, settings.evaluation, worker, listener, should_stop
+    )
+    return run_stages(session, settings.train, settings.workdir, job.test)

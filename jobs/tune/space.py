@@ -19,6 +19,7 @@ from crossfield.pipeline.config.validation import validate
 from crossfield.pipeline.config.yaml_text import parse_yaml
 from crossfield.pipeline.data.manifest import Dataset
 from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.tasks.registry import task_class
 
 RATE_FACTOR, L2_FACTOR = 10, 30  # how far from the config's own value a search goes, either way
 L2_CHOICES = {  # where the config has none
@@ -65,7 +66,7 @@ def default_space(settings: Settings, dataset: Dataset, overrides: Sequence[str]
             space[f"{name}.{key}"] = _around(l2, L2_FACTOR) if l2 else L2_CHOICES[key]
     if next(model.regularised(), None) is not None:
         space["train.optimizer.lr"] = _around(settings.train.optimizer.lr, RATE_FACTOR)
-    if model.task == "ranking":
+    if "train.negatives" in task_class(model).reads:
         space["train.negatives"] = _halved_and_doubled(settings.train.negatives)
     for key, value in all_settings(settings)["model"].items():
         choices = [c for c in _choices(key, value) if _fits(settings, dataset, f"model.{key}", c)]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Any, ClassVar
 
 import torch
@@ -59,6 +60,11 @@ class AFM(FM):
         c = self.pairs.products(inputs["vectors"])
         pooled = (self.attention(c).to(c.dtype) * c).sum(1).T
         return self.first_order(inputs["linear"]) + self.p(self.dropout(pooled))
+
+    def pair_attention(self, inputs: Inputs) -> dict[tuple[str, str], Tensor]:
+        """For `crossfield inspect`: each pair of fields' share in each example, [B]."""
+        pairs = combinations([field.name for field in self.features.as_fields], 2)
+        return dict(zip(pairs, self.attention(self.pairs.products(inputs["vectors"])), strict=True))
 
     def regularised(self) -> Iterator[nn.Parameter]:
         yield self.get_parameter("w.weight")

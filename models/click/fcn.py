@@ -5,10 +5,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from crossfield.models.base import Inputs, Model, Table
+from crossfield.models.base import Inputs, Loss, Model, Outputs, Table
 from crossfield.models.features import Features
 from crossfield.models.layers import BatchNorm, Dropout, Score, linear
 from crossfield.models.settings import VectorSettings
+
+LINEAR, EXPONENTIAL = "linear branch", "exponential branch"
 
 
 @dataclass(frozen=True)
@@ -57,12 +59,21 @@ class FCN(Model):
         )
         self.linear_score, self.exponential_score = Score(width), Score(width)
 
-    def forward(self, inputs: Inputs) -> Tensor:
+    def forward(self, inputs: Inputs) -> Tensor | Outputs:
         x = y = x0 = inputs["vectors"].flatten(1)
         for layer in self.linear:
             x = layer(x, x0)
         for layer in self.exponential:
             y = layer(y, y)
-        branches = self.linear_score(x), self.exponential_score(y)
-        s = (branches[0] + branches[1]) / 2
-        return torch.stack([s, *branches], 1) if self.training else s
+        a, b = self.linear_score(x), self.exponential_score(y)
+        s = (a + b) / 2
+        return {self.features.target.name: s, LINEAR: a, EXPONENTIAL: b} if self.training else s
+
+    def example_losses(self, outputs: Outputs, loss: Loss) -> Tensor:
+        """L + Σ_branch max(0, L_k − L) L_k: a branch counts by how far it is behind."""
+        target = self.features.target.name
+        losses = torch.stack(
+            [loss.of(target, outputs[k]) for k in (target, LINEAR, EXPONENTIAL)], 1
+        )
+        means = loss.batch_mean(losses)
+        return losses[:, 0] + losses[:, 1:] @ (means[1:] - means[0]).clamp(min=0)

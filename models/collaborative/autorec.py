@@ -10,12 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from crossfield.models.base import Inputs, Table
-from crossfield.models.collaborative.user_item import RatingModel
-from crossfield.models.features import Features, Field
+from crossfield.models.collaborative.user_item import ASKED, RATED, Reconstructor
+from crossfield.models.features import Features
 from crossfield.models.layers.sampled_dot import sampled_dot
 from crossfield.models.settings import CheckedSettings
-
-RATED, ASKED = "rated", "asked"  # the fields of the encoder and the decoder
 
 
 @dataclass(frozen=True)
@@ -24,13 +22,11 @@ class AutoRecSettings(CheckedSettings):
     """Hidden units."""
 
 
-class AutoRec(RatingModel):
+class AutoRec(Reconstructor):
     """r' = W sigmoid(V r + μ) + b, with one output for each id that is asked for."""
 
     paper = "Sedhain et al., WWW 2015"
     Settings = AutoRecSettings
-    task = "reconstruction"
-    by_item: bool  # whether an example is an item
 
     def __init__(self, features: Features, settings: AutoRecSettings) -> None:
         super().__init__(features, settings)
@@ -42,16 +38,6 @@ class AutoRec(RatingModel):
             "biases": Table((asked,), 1, init_std=0.0, group="bias"),
         }
         self.hidden_bias = nn.Parameter(torch.zeros(settings.dim))
-
-    @property
-    def example(self) -> Field:
-        """Whose ratings r holds."""
-        return self.item if self.by_item else self.user
-
-    @property
-    def entry(self) -> Field:
-        """What r has an entry for."""
-        return self.user if self.by_item else self.item
 
     def encode(self, inputs: Inputs) -> Tensor:
         # Taking ½ from z only shifts b, and spares the optimizer a direction that all z share.

@@ -5,7 +5,9 @@ from typing import Any
 from torch import Tensor
 
 from crossfield.models.base import Inputs, Model
-from crossfield.models.features import Features
+from crossfield.models.features import Features, Field
+
+RATED, ASKED = "rated", "asked"  # a reconstructor's fields: what it is shown, and what it predicts
 
 
 class UserItemModel(Model):
@@ -43,3 +45,20 @@ class RatingModel(UserItemModel):
     def clipped(self, rating: Tensor) -> Tensor:
         """Outside training, a prediction stays within the ratings that were given."""
         return rating if self.training else rating.clamp(self.scale.lowest, self.scale.highest)
+
+
+class Reconstructor(RatingModel):
+    """An example is r, all the ratings of one item or of one user."""
+
+    task = "reconstruction"
+    by_item: bool  # whether an example is an item
+
+    @property
+    def example(self) -> Field:
+        """Whose ratings r holds."""
+        return self.item if self.by_item else self.user
+
+    @property
+    def entry(self) -> Field:
+        """What r has an entry for."""
+        return self.user if self.by_item else self.item

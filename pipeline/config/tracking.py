@@ -5,7 +5,7 @@ import os
 from pydantic import Field, field_serializer, field_validator
 
 from crossfield.pipeline.config.base import Section
-from crossfield.pipeline.tracking.secrets import redact
+from crossfield.pipeline.secrets import redact
 
 SQLITE = "sqlite:///"
 

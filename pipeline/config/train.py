@@ -49,7 +49,14 @@ class TableOptimizer(Section):
         return self.l2_sum / rows_per_epoch if self.l2 is None else self.l2
 
 
-class StageSettings(Section):
+class Goal(Section):
+    """What the loss is, and so what a model's outputs mean."""
+
+    loss: Literal["logistic", "squared"] = "logistic"
+    """Click models. `squared` fits targets of ±1, and picks the best checkpoint by RMSE."""
+
+
+class StageSettings(Goal):
     """The settings that a pre-training stage may have of its own."""
 
     epochs: PositiveInt = 1
@@ -58,8 +65,6 @@ class StageSettings(Section):
     """Most steps."""
     batch_size: PositiveInt = 4096
     """Rows a step, over all workers."""
-    loss: Literal["logistic", "squared"] = "logistic"
-    """Click models. `squared` fits targets of ±1, and picks the best checkpoint by RMSE."""
     negatives: PositiveInt = 4
     """Ranking models: unseen items drawn for each positive, afresh every epoch."""
     optimizer: DenseOptimizer = DenseOptimizer()

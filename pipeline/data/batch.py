@@ -1,5 +1,6 @@
 """Encoded rows as tensors, for training and for scoring."""
 
+import dataclasses
 import warnings
 from dataclasses import dataclass
 
@@ -21,8 +22,8 @@ class Batch:
 
     bags: dict[str, Bag]
     dense: Tensor  # [B, len(features.dense)]
-    labels: Tensor | None = None  # one for each output of the model
-    weights: Tensor | None = None  # likewise
+    labels: dict[str, Tensor] = dataclasses.field(default_factory=dict)  # by target
+    weights: Tensor | None = None  # one for each label
     groups: Tensor | None = None
     global_rows: int = 0  # of a training step, over all workers
 
@@ -38,9 +39,9 @@ class Batch:
         bags = {field.name: _bag(field, columns) for field in features.fields}
         numbers = [_tensor(columns[f"dense/{name}"]) for name in features.dense]
         dense = torch.stack(numbers).T if numbers else torch.empty(rows.num_rows, 0)
-        labels, weights, groups = (
-            _tensor(columns[name]) if name in columns else None
-            for name in ("label", "weight", "group")
+        labels = {features.target.name: _tensor(columns["label"])} if "label" in columns else {}
+        weights, groups = (
+            _tensor(columns[name]) if name in columns else None for name in ("weight", "group")
         )
         return cls(bags, dense, labels, weights, groups, global_rows)
 

@@ -1,20 +1,19 @@
 """A Scorer's metrics on labelled rows."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-import torch
 
-from crossfield.pipeline.config.stages import check_sliceable
 from crossfield.pipeline.data.manifest import Dataset, Split
 from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.runs import Run
 from crossfield.pipeline.serving.scorer import Scorer
 from crossfield.pipeline.storage import Location
-from crossfield.pipeline.training.metrics.click import ClickMetrics
-from crossfield.pipeline.training.metrics.rating import error_sums, rating_metrics
+from crossfield.pipeline.tasks.base import Rows, Share
+from crossfield.pipeline.tasks.registry import task_of
 
 INT8_ROWS = 1_000_000  # the cost of int8 is measured on about this many held-out rows at most
 
@@ -23,29 +22,15 @@ def measure(
     scorer: Scorer, encoded: Iterable[pa.Table], slice_by: str | None = None
 ) -> dict[str, Any]:
     """`rows` and `metrics`; with `slice_by`, also `slices`."""
-    if scorer.scale == "rating" or scorer.model.task == "ranking":
-        if slice_by:
-            raise UserError("Only a click model's metrics can be sliced.")
-        if scorer.scale == "rating":
-            return _rating_errors(scorer, encoded)
-        from crossfield.pipeline.serving.ranking_metrics import ranking_metrics  # loads SciPy
-
-        return ranking_metrics(scorer, encoded)
-    if slice_by:
-        check_sliceable(scorer.model, slice_by)
-    metrics, rows = ClickMetrics(scorer.scale, thorough=True, distributed=False), 0
-    for table in encoded:
-        for batch in scorer.batches(table):
-            assert batch.labels is not None
-            ids = batch.bags[slice_by].ids if slice_by else None
-            metrics.update(scorer.calibrated(batch), batch.labels, batch.weights, batch.groups, ids)
-        rows += table.num_rows
-    evaluation = metrics.compute()
-    result = {"rows": rows, "metrics": evaluation.metrics}
-    if slice_by:
-        result["slices"] = slices = evaluation.details.get("slices", [])
-        scorer.encoder.name_slices(slice_by, slices)
-    return result
+    task = scorer.task
+    if slice_by and "evaluation.slice_by" not in task.reads:
+        raise UserError("Only a click model's metrics can be sliced.")
+    settings = task.context.evaluation.model_copy(update={"slice_by": slice_by})
+    task = task_of(scorer.model, replace(task.context, evaluation=settings))
+    rows = Rows(lambda size: (b for table in encoded for b in scorer.batches(table, size)), Share())
+    found = task.evaluate(rows, scorer.outputs, thorough=True)
+    details = {key: value for key, value in found.details.items() if key != "curves"}
+    return {"rows": found.rows, "metrics": found.metrics, **details}
 
 
 def cost_of_int8(run: Run, quantised: Scorer) -> dict[str, Any]:
@@ -74,12 +59,3 @@ def _first_rows(dataset: Dataset, split: Split) -> Iterator[pa.Table]:
             table = pq.ParquetFile(stream).read()
         rows += table.num_rows
         yield table
-
-
-def _rating_errors(scorer: Scorer, encoded: Iterable[pa.Table]) -> dict[str, Any]:
-    rows, totals = 0, torch.zeros(3, dtype=torch.float64)
-    for table in encoded:
-        for batch in scorer.batches(table):
-            totals += error_sums(scorer.scores(batch), batch)
-        rows += table.num_rows
-    return {"rows": rows, "metrics": rating_metrics(*totals.tolist())}

@@ -9,18 +9,16 @@ import torch
 from torch import Tensor
 
 from crossfield.models.base import Inputs
-from crossfield.models.collaborative.autorec import AutoRec
-from crossfield.models.collaborative.user_item import UserItemModel
-from crossfield.models.features import Bag, Field
+from crossfield.models.features import Field
 from crossfield.pipeline.data.manifest import FIRST_ID
 from crossfield.pipeline.data.raw.canonical import canonical_frame
-from crossfield.pipeline.data.user_item.batches import pair_batch, reconstruction_batch
-from crossfield.pipeline.data.user_item.interactions import Ids, Interactions
+from crossfield.pipeline.data.user_item.interactions import Ids
 from crossfield.pipeline.data.user_item.titles import read_titles
 from crossfield.pipeline.errors import UserError
-from crossfield.pipeline.serving.onednn import OneDnnLinear
+from crossfield.pipeline.onednn import OneDnnLinear
 from crossfield.pipeline.serving.scorer import Scorer
 from crossfield.pipeline.serving.tables import series_of
+from crossfield.pipeline.tasks.user_item import UserItemTask
 
 TILE_USERS, TILE_ITEMS = 1024, 4096
 MOST_TOP = 10_000
@@ -30,13 +28,13 @@ class Recommender:
     """A row's `source` is "model", or else "popular", which has no score."""
 
     def __init__(self, scorer: Scorer) -> None:
-        if not isinstance(scorer.model, UserItemModel):
+        if not isinstance(scorer.task, UserItemTask):
             raise UserError(
                 "Only a model of users and items, such as neumf or mf, can recommend. "
                 "To score candidates with this one, use `crossfield predict`."
             )
-        self._scorer, self._model = scorer, scorer.model
-        interactions = Interactions.read(scorer.source.encoding)
+        self._scorer, self._task, self._model = scorer, scorer.task, scorer.task.model
+        interactions = self._task.interactions
         self._seen, self._popularity = interactions.seen(), interactions.popularity()
         self._users = pl.Series(scorer.encoder.values(self._model.user.name))
         self._items = pl.Series(scorer.encoder.values(self._model.item.name))
@@ -71,10 +69,7 @@ class Recommender:
     def _frame(self, names: pl.Series, users: Ids, top: int) -> pl.DataFrame:
         known = users >= FIRST_ID
         outputs, items = self._best(users, known, top)
-        scores = outputs.sigmoid() if self._scorer.scale == "logit" else outputs
-        if self._scorer.scale == "rating":
-            scale = self._model.features.ratings
-            scores = scores.clamp(scale.lowest, scale.highest)
+        (scores,) = self._task.scores(dict.fromkeys(self._task.objectives, outputs)).values()
         rows, places = np.nonzero(outputs.numpy() > -np.inf)  # fewer where few items are unseen
         chosen, by_model = items.numpy()[rows, places], pl.Series(known[rows])
         columns = {
@@ -107,11 +102,4 @@ class Recommender:
 
     def _side(self, field: Field, ids: Ids) -> Inputs:
         """The lookups for some users, or for some items."""
-        model, history = self._model, self._scorer.history
-        if not isinstance(model, AutoRec):
-            pair = (ids, np.zeros_like(ids)) if field == model.user else (np.zeros_like(ids), ids)
-            return self._scorer.inputs(pair_batch(model.features, *pair))
-        assert history
-        own = torch.tensor(ids, dtype=torch.long)
-        examples, entries = (own, own[:0]) if field == model.example else (own[:0], own)
-        return self._scorer.inputs(reconstruction_batch(history.rated(examples), Bag(entries)))
+        return self._scorer.inputs(self._task.side(field, ids))

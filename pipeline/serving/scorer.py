@@ -1,9 +1,7 @@
 """Scores rows with a trained model, on the CPU, in fp32."""
 
 import copy
-import math
 from collections.abc import Iterable, Iterator
-from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -11,15 +9,18 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from crossfield.models.base import Inputs
+from crossfield.models.base import Inputs, Outputs, named_outputs
 from crossfield.pipeline.config.model import build_model
+from crossfield.pipeline.config.train import Goal
 from crossfield.pipeline.data.batch import Batch, example_of_each_id, model_bags
 from crossfield.pipeline.data.encoder import Encoder
+from crossfield.pipeline.onednn import OneDnnLinear
 from crossfield.pipeline.runs import Run
 from crossfield.pipeline.serving.layout import Block, Export, find_trained
 from crossfield.pipeline.serving.lookup import Matrix, look_up
-from crossfield.pipeline.serving.onednn import OneDnnLinear
 from crossfield.pipeline.serving.weights import ExportWeights, RunWeights
+from crossfield.pipeline.tasks.base import TaskContext
+from crossfield.pipeline.tasks.registry import task_of
 
 BATCH_ROWS = 2048  # small enough for a deep model's activations to stay in cache
 
@@ -34,30 +35,22 @@ class Scorer:
         weights: RunWeights | ExportWeights
         if isinstance(source, Run):
             weights, settings = RunWeights(source), source.record().settings
-            self.loss, self.evaluation = settings.train.loss, settings.evaluation
+            goal: Goal = settings.train
+            evaluation = settings.evaluation
         else:
             weights, record = ExportWeights(source), source.record()
-            self.loss, self.evaluation = record.loss, record.evaluation
+            goal, evaluation = Goal(loss=record.loss), record.evaluation
         self.model.load_state_dict(weights.dense_state())
         self.model.eval().requires_grad_(False)
         self.tables = list(weights.tables(self.model))
-        self.history = None
-        if self.model.task == "reconstruction":
-            from crossfield.pipeline.data.user_item.batches import History
-
-            self.history = History.open(source.encoding, self.model)
+        context = TaskContext(self.encoder.encoding, source.encoding, goal, evaluation)
+        self.task = task_of(self.model, context)
+        self.history = getattr(self.model, "entry", None)
 
     @classmethod
     def open(cls, reference: str, workdir: str = "workdir") -> Scorer:
         """From an export's folder, a run's folder, or a run's name."""
         return cls(find_trained(reference, workdir))
-
-    @property
-    def scale(self) -> Literal["logit", "squared", "rating"]:
-        """What the model's outputs are."""
-        if self.model.task in ("rating", "reconstruction"):
-            return "rating"
-        return "squared" if self.model.task == "click" and self.loss == "squared" else "logit"
 
     def with_tables(self, tables: Iterable[tuple[Block, Matrix]]) -> Scorer:
         twin = copy.copy(self)
@@ -77,30 +70,20 @@ class Scorer:
         return Inputs(vectors, batch.dense, examples)
 
     @torch.no_grad()
-    def outputs(self, batch: Batch) -> Tensor:
+    def outputs(self, batch: Batch) -> Outputs:
         """The model's raw outputs, as the trainer has them."""
         inputs = self.inputs(batch)
         with OneDnnLinear():
-            return self.model(inputs)
-
-    def calibrated(self, batch: Batch) -> Tensor:
-        """One output for each encoded row, as if no negative had been dropped in training."""
-        if self.history:
-            examples, order = self.history.examples(batch)
-            return self.outputs(examples)[order]
-        outputs, rate = self.outputs(batch), self.encoder.encoding.negative_rate
-        return outputs + math.log(rate) if self.scale == "logit" else outputs
+            return named_outputs(self.model, inputs)
 
     def scores(self, batch: Batch) -> Tensor:
-        """A probability, a rating, or after a squared loss an estimate between -1 and 1."""
-        outputs = self.calibrated(batch)
-        if self.scale == "rating":
-            return outputs
-        return outputs.sigmoid() if self.scale == "logit" else outputs.clamp(-1, 1)
+        """One for each encoded row, on the scale that the task gives it."""
+        (scores,) = self.task.scores(self.task.outputs(batch, self.outputs)).values()
+        return scores
 
-    def batches(self, encoded: pa.Table) -> Iterator[Batch]:
-        for start in range(0, encoded.num_rows, BATCH_ROWS):
-            yield Batch.from_arrow(encoded.slice(start, BATCH_ROWS), self.model.features)
+    def batches(self, encoded: pa.Table, size: int = BATCH_ROWS) -> Iterator[Batch]:
+        for start in range(0, encoded.num_rows, size):
+            yield Batch.from_arrow(encoded.slice(start, size), self.model.features)
 
     def score_encoded(self, encoded: pa.Table) -> np.ndarray:
         return torch.cat([torch.empty(0), *map(self.scores, self.batches(encoded))]).numpy()

@@ -9,8 +9,8 @@ from typing import Any
 
 from crossfield.pipeline.config.base import FORMAT_VERSION
 from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.secrets import redact_values
 from crossfield.pipeline.storage import Location
-from crossfield.pipeline.tracking.secrets import redact_values
 
 FILE_NAME = "journal.jsonl"
 SECONDS_BETWEEN_UPLOADS = 20

@@ -18,7 +18,7 @@ from crossfield.pipeline.events import (
     Trained,
     Working,
 )
-from crossfield.pipeline.tracking.secrets import redact
+from crossfield.pipeline.secrets import redact
 
 SECONDS_BETWEEN_LINES = 15
 

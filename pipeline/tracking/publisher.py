@@ -14,10 +14,10 @@ from mlflow.entities import Dataset, DatasetInput, Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 
 from crossfield.pipeline.runs import MAIN_STAGE
+from crossfield.pipeline.secrets import redact
 from crossfield.pipeline.storage import Location
 from crossfield.pipeline.tracking.journal import Record, read_journal
 from crossfield.pipeline.tracking.plots import curves_png
-from crossfield.pipeline.tracking.secrets import redact
 from crossfield.pipeline.tracking.store import Store
 
 KEY_TAG = "crossfield.key"

@@ -11,8 +11,8 @@ from urllib.parse import unquote
 from filelock import FileLock
 
 from crossfield.pipeline.config.tracking import SQLITE, TrackingSettings
+from crossfield.pipeline.secrets import USER_INFO, redact
 from crossfield.pipeline.storage import Location
-from crossfield.pipeline.tracking.secrets import USER_INFO, redact
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

@@ -21,7 +21,7 @@ class Feed(Pipelineable):
     rows: list[int]  # likewise
     dense: Tensor
     examples: dict[str, Tensor]
-    labels: Tensor | None
+    labels: dict[str, Tensor]
     weights: Tensor | None
     global_rows: int
 
@@ -59,6 +59,6 @@ class Feed(Pipelineable):
             ids=[change(ids) for ids in self.ids],
             dense=change(self.dense),
             examples={name: change(examples) for name, examples in self.examples.items()},
-            labels=None if self.labels is None else change(self.labels),
+            labels={name: change(labels) for name, labels in self.labels.items()},
             weights=None if self.weights is None else change(self.weights),
         )

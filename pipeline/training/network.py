@@ -1,12 +1,14 @@
 """The module that TorchRec shards: table lookups, then the model, then the loss."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torchrec import KeyedTensor
 
-from crossfield.models.base import Inputs, Model
+from crossfield.models.base import Inputs, Model, Outputs, named_outputs
 from crossfield.pipeline.embedding.collections import build_collections, in_field_order
 from crossfield.pipeline.embedding.layout import Pack
 from crossfield.pipeline.errors import UserError
@@ -18,53 +20,58 @@ NOT_FINITE = (
 )
 
 
+@dataclass(frozen=True)
+class Step:
+    """How a training step's loss is computed."""
+
+    losses: Callable[[Outputs, Mapping[str, Tensor]], Tensor]  # one for each example
+    batch_size: int  # divides every step's loss, so a row of a short batch counts no more
+    workers: int = 1
+    bf16: bool = False
+    compiled: bool = False  # full batches; others are not worth a compilation of their own
+
+
 class Head(nn.Module):
     """All that follows the lookups. Gives (loss, mean loss) in training, else (None, outputs)."""
 
-    def __init__(self, model: Model, packs: Sequence[Pack]) -> None:
+    def __init__(self, model: Model, packs: Sequence[Pack], step: Step | None) -> None:
         super().__init__()
-        self.model = model
-        self.packs = packs
-        self.losses: Callable[[Tensor, Tensor], Tensor]
-        self.workers = 1
-        self.batch_size = 1  # divides every step's loss, so a row of a short batch counts no more
-        self.bf16 = False
-        self._compiled: Callable[..., Tensor] | None = None
+        self.model, self.packs, self._step = model, packs, step
+        self._compiled = torch.compile(self._outputs) if step and step.compiled else None
 
-    def compile_full_batches(self) -> None:
-        """Other batches, such as an epoch's last, are not worth a compilation of their own."""
-        self._compiled = torch.compile(self._outputs)
-
-    def forward(self, pooled: list[KeyedTensor], feed: Feed) -> tuple[Tensor | None, Tensor]:
+    def forward(self, pooled: list[KeyedTensor], feed: Feed) -> tuple[Tensor | None, Any]:
         rows = list(map(in_field_order, self.packs, pooled, feed.rows, strict=True))
-        if not self.training:
+        if not (self.training and (step := self._step)):
             return None, self._outputs(rows, feed.dense, feed.examples)
-        run: Callable[..., Tensor] = self._outputs
-        if self._compiled and feed.global_rows == self.batch_size and min(feed.rows) > 1:
+        run: Callable[..., Outputs] = self._outputs
+        if self._compiled and feed.global_rows == step.batch_size and min(feed.rows) > 1:
             run = self._compiled
-        with torch.autocast(feed.dense.device.type, torch.bfloat16, enabled=self.bf16):
+        with torch.autocast(feed.dense.device.type, torch.bfloat16, enabled=step.bf16):
             outputs = run(rows, feed.dense, feed.examples)
-        assert feed.labels is not None
-        losses = self.losses(outputs.float(), feed.labels)
-        loss = (losses if feed.weights is None else losses * feed.weights).sum() / self.batch_size
+        losses = step.losses({name: part.float() for name, part in outputs.items()}, feed.labels)
+        loss = (losses if feed.weights is None else losses * feed.weights).sum() / step.batch_size
         _require_finite(loss)
         # DDP and TorchRec both divide the gradients by the number of workers.
-        return loss * self.workers, loss.detach() * (self.batch_size / feed.global_rows)
+        return loss * step.workers, loss.detach() * (step.batch_size / feed.global_rows)
 
-    def _outputs(self, rows: list[Tensor], dense: Tensor, examples: dict[str, Tensor]) -> Tensor:
+    def _outputs(self, rows: list[Tensor], dense: Tensor, examples: dict[str, Tensor]) -> Outputs:
         vectors: dict[str, Tensor] = {}
         for pack, stored in zip(self.packs, rows, strict=True):
             vectors.update(pack.unpack(stored))
-        return self.model(Inputs(vectors, dense, examples))
+        return named_outputs(self.model, Inputs(vectors, dense, examples))
 
 
 class Network(nn.Module):
-    def __init__(self, model: Model, packs: Sequence[Pack], fp16_tables: bool) -> None:
+    """Without a `step`, it only scores."""
+
+    def __init__(
+        self, model: Model, packs: Sequence[Pack], fp16_tables: bool, step: Step | None
+    ) -> None:
         super().__init__()
         self.collections = build_collections(packs, fp16_tables)
-        self.head = Head(model, packs)
+        self.head = Head(model, packs, step)
 
-    def forward(self, feed: Feed) -> tuple[Tensor | None, Tensor]:
+    def forward(self, feed: Feed) -> tuple[Tensor | None, Any]:
         # The train pipeline traces this, and overlaps lookups whose ids come from `feed`.
         pooled = [lookup(feed.ids[index]) for index, lookup in enumerate(self.collections)]
         return self.head(pooled, feed)

@@ -13,18 +13,21 @@ from crossfield.pipeline.checkpoints.store import (
     saved_checkpoints,
 )
 from crossfield.pipeline.config.model import build_model
-from crossfield.pipeline.config.stages import Stage, stages_of
+from crossfield.pipeline.config.train import TrainSettings
 from crossfield.pipeline.events import Evaluated
 from crossfield.pipeline.runs import Run
+from crossfield.pipeline.training.stages import Stage, stages_of
 from crossfield.pipeline.training.trainer import Session, Trainer
 
 
-def run_stages(session: Session, test: bool) -> dict[str, Any]:
+def run_stages(
+    session: Session, settings: TrainSettings, workdir: str, test: bool
+) -> dict[str, Any]:
     """Starts, or continues from the run's checkpoints. Every rank gets the result."""
-    run, settings = session.run, session.settings
-    torch.manual_seed(settings.seed)
+    run = session.run
+    torch.manual_seed(session.seed)
     model = build_model(run.model_choice(), session.dataset.encoding.features())
-    *pretraining, main = stages_of(model, settings.train)
+    *pretraining, main = stages_of(model, settings)
     pretrained: list[Checkpoint] = []
     if not saved_checkpoints(run.checkpoints()):
         for stage in pretraining:
@@ -32,19 +35,21 @@ def run_stages(session: Session, test: bool) -> dict[str, Any]:
             gc.collect()  # its tables make room for the next stage's
         if pretraining:
             model.start_from({stage.name: stage.model for stage in pretraining})
-    trainer = _start(main, session, pretrained)
+    trainer = _start(main, session, pretrained, workdir)
     first_step = trainer.progress.step
     trainer.fit()
     return _result(trainer, session, test) | {"resumed_from_step": first_step}
 
 
-def _start(stage: Stage, session: Session, pretrained: list[Checkpoint]) -> Trainer:
+def _start(
+    stage: Stage, session: Session, pretrained: list[Checkpoint], workdir: str = ""
+) -> Trainer:
     trainer = Trainer(stage, session)
     if last := last_whole_checkpoint(session.run.checkpoints(stage.name), session.listener):
         trainer.sharded.load(last, optimizers=True)
         trainer.progress = last.record.progress
     elif stage.settings.init_from:
-        earlier = Run.find(stage.settings.init_from, session.settings.workdir)
+        earlier = Run.find(stage.settings.init_from, workdir)
         trainer.sharded.load(best_checkpoint(earlier.checkpoints()), optimizers=True)
     else:
         for checkpoint in pretrained:
@@ -82,7 +87,7 @@ def _result(trainer: Trainer, session: Session, test: bool) -> dict[str, Any]:
         "best_step": best_step,
         "workers": session.worker.count,
         "device": session.worker.device.type,
-        "precision": "bf16" if trainer.sharded.head.bf16 else "fp32",
+        "precision": trainer.precision,
         "train_rows_per_s": round(progress.timed_rows / max(progress.timed_seconds, 1e-9)),
         "parameters": trainer.parameters(),
         "tables": trainer.sharded.plan.tables,

@@ -2,16 +2,16 @@
 
 from crossfield.pipeline.checkpoints.checkpoint import Progress
 from crossfield.pipeline.config.train import StageSettings
-from crossfield.pipeline.training.task import Task
+from crossfield.pipeline.tasks.base import Task
 
 LONG_EPOCH_STEPS = 2000  # a longer epoch gets a validation for each so many steps
 MOST_VALIDATIONS_IN_EPOCH = 10
 
 
 class Schedule:
-    def __init__(self, settings: StageSettings, task: Task) -> None:
+    def __init__(self, settings: StageSettings, task: Task, epoch_rows: int) -> None:
         self._settings, self._task = settings, task
-        self.epoch_steps = -(-task.rows_per_epoch // settings.batch_size)
+        self.epoch_steps = -(-epoch_rows // settings.batch_size)
         self.total_steps = min(settings.epochs * self.epoch_steps, settings.max_steps or 1 << 62)
 
     def next_validation(self, step: int) -> int:

@@ -13,26 +13,29 @@ from torch.distributed.remote_device import _remote_device
 from torchrec.distributed import DistributedModelParallel, TrainPipelineSparseDist
 from torchrec.distributed.model_parallel import DefaultDataParallelWrapper
 
+from crossfield.models.base import Outputs
 from crossfield.pipeline.checkpoints.checkpoint import DENSE, Checkpoint
 from crossfield.pipeline.checkpoints.regions import Region
-from crossfield.pipeline.config.stages import Stage
 from crossfield.pipeline.data.batch import Batch
 from crossfield.pipeline.data.manifest import Encoding
 from crossfield.pipeline.embedding.layout import pack_tables
 from crossfield.pipeline.embedding.optimizer import SparseOptimizer
 from crossfield.pipeline.embedding.planning import Cluster, Sharder, TablePlan, plan_tables
 from crossfield.pipeline.embedding.shards import LocalTables
+from crossfield.pipeline.onednn import OneDnnLinear
 from crossfield.pipeline.ranks import from_all_ranks
-from crossfield.pipeline.serving.onednn import OneDnnLinear
 from crossfield.pipeline.training.dense_optimizer import DenseOptimizer
 from crossfield.pipeline.training.feed import Feed
-from crossfield.pipeline.training.network import Network
+from crossfield.pipeline.training.network import Network, Step
+from crossfield.pipeline.training.stages import Stage
 from crossfield.pipeline.training.worker import Worker
 
 
-def plan_stage(stage: Stage, encoding: Encoding, cluster: Cluster) -> tuple[Network, TablePlan]:
+def plan_stage(
+    stage: Stage, encoding: Encoding, cluster: Cluster, step: Step | None = None
+) -> tuple[Network, TablePlan]:
     packs = pack_tables(stage.model, stage.settings)
-    network = Network(stage.model, packs, stage.settings.cuda.fp16_tables)
+    network = Network(stage.model, packs, stage.settings.cuda.fp16_tables, step)
     ids_per_row = {field.name: field.mean_length for field in encoding.fields}
     return network, plan_tables(network, packs, stage.settings, cluster, ids_per_row)
 
@@ -44,17 +47,16 @@ class ShardedModel:
         encoding: Encoding,
         worker: Worker,
         seed: int,
+        step: Step | None = None,
         rows_per_epoch: int | None = None,
     ) -> None:
         self.model = stage.model.to(worker.device)
         self._worker = worker
-        self._network, plan = plan_stage(stage, encoding, _measure_cluster(worker))
+        self._network, plan = plan_stage(stage, encoding, _measure_cluster(worker), step)
         self.plan: TablePlan = from_all_ranks(plan)[0]
         _place_on_real_devices(self.plan, worker)
         self.head = self._network.head
-        self.head.workers = worker.count
-        rows_per_epoch = rows_per_epoch or stage.settings.batch_size
-        self.head.batch_size = min(stage.settings.batch_size, rows_per_epoch)
+        batch_size = step.batch_size if step else stage.settings.batch_size
         self._parallel = DistributedModelParallel(
             self._network,
             device=worker.device,
@@ -70,7 +72,7 @@ class ShardedModel:
         self.tables = LocalTables(self.head.packs, self._network.collections)
         self.tables.initialise(seed)
         self._sparse = SparseOptimizer(
-            self.head.packs, self.tables, self.head.batch_size, rows_per_epoch
+            self.head.packs, self.tables, batch_size, rows_per_epoch or batch_size
         )
         self._dense = DenseOptimizer(self.model, stage.settings.optimizer)
         row_wise = any(table["sharding"] == "row_wise" for table in self.plan.tables)
@@ -118,10 +120,11 @@ class ShardedModel:
         self._parallel.train(training)
 
     @torch.no_grad()
-    def score(self, batch: Batch) -> Tensor:
+    def score(self, batch: Batch) -> Outputs:
         """Outputs in fp32. Call `set_training(False)` first."""
         with OneDnnLinear():
-            return self._network(self.feed(batch).to(self._worker.device))[1].cpu()
+            _, outputs = self._network(self.feed(batch).to(self._worker.device))
+        return {name: part.cpu() for name, part in outputs.items()}
 
     def regions(self) -> list[Region]:
         """All that this rank would save. Call inside `tables.uncached()`."""

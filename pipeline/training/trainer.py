@@ -10,8 +10,7 @@ import torch
 
 from crossfield.pipeline.checkpoints.checkpoint import Progress
 from crossfield.pipeline.checkpoints.store import save_checkpoint
-from crossfield.pipeline.config.settings import Settings
-from crossfield.pipeline.config.stages import Stage
+from crossfield.pipeline.config.evaluation import EvaluationSettings
 from crossfield.pipeline.data.batch import Batch
 from crossfield.pipeline.data.manifest import Dataset, Split
 from crossfield.pipeline.errors import Stopped
@@ -24,23 +23,16 @@ from crossfield.pipeline.events import (
     Working,
 )
 from crossfield.pipeline.runs import Run
-from crossfield.pipeline.training.click import ClickTask, SurrogateTask
+from crossfield.pipeline.tasks.base import Rows, Share
+from crossfield.pipeline.tasks.metrics.evaluation import Evaluation
 from crossfield.pipeline.training.feed import Feed
 from crossfield.pipeline.training.meter import Meter
+from crossfield.pipeline.training.network import Step
 from crossfield.pipeline.training.schedule import Schedule
 from crossfield.pipeline.training.sharded_model import ShardedModel
-from crossfield.pipeline.training.task import Evaluation, Task, TaskContext
-from crossfield.pipeline.training.user_item.ranking import RankingTask
-from crossfield.pipeline.training.user_item.rating import RatingTask, ReconstructionTask
+from crossfield.pipeline.training.stages import Stage
 from crossfield.pipeline.training.worker import Worker
 
-TASKS: dict[str, Callable[[TaskContext], Task]] = {
-    "click": ClickTask,
-    "surrogate": SurrogateTask,
-    "rating": RatingTask,
-    "reconstruction": ReconstructionTask,
-    "ranking": RankingTask,
-}
 WARM_UP_STEPS = 2  # left out of the speed, but for their wait for the loader
 COMPILED_FROM_ROWS = 8_000_000  # in an epoch
 
@@ -49,9 +41,10 @@ COMPILED_FROM_ROWS = 8_000_000  # in an epoch
 class Session:
     """What all the stages of a run share on one worker."""
 
-    settings: Settings
     dataset: Dataset
     run: Run
+    seed: int
+    evaluation: EvaluationSettings
     worker: Worker
     listener: Listener
     should_stop: Callable[[], bool]
@@ -60,27 +53,23 @@ class Session:
 class Trainer:
     def __init__(self, stage: Stage, session: Session) -> None:
         self._stage, self._session = stage, session
-        settings, worker = session.settings, session.worker
-        self.task = TASKS[stage.model.task](
-            TaskContext(
-                session.dataset,
-                stage.model,
-                stage.settings,
-                settings.evaluation,
-                settings.seed,
-                worker.rank,
-                worker.count,
-            )
-        )
-        self.schedule = Schedule(stage.settings, self.task)
+        dataset, worker, settings = session.dataset, session.worker, stage.settings
+        share = Share(worker.rank, worker.count)
+        self.task = stage.task(dataset, session.evaluation)
+        self._epochs = self.task.epochs(dataset, settings, session.seed, share)
+        self._held_out = {
+            split: Rows.of(dataset, split, share, settings.batch_size // worker.count)
+            for split in ("valid", "test")
+        }
+        self.schedule = Schedule(settings, self.task, self._epochs.rows)
         self.progress = Progress()
+        batch_size = min(settings.batch_size, self._epochs.rows)
+        bf16 = worker.uses_bf16(settings.precision)
+        self.precision = "bf16" if bf16 else "fp32"
+        step = Step(self.task.losses, batch_size, worker.count, bf16, self._compiles())
         self.sharded = ShardedModel(
-            stage, session.dataset.encoding, worker, settings.seed, self.task.rows_per_epoch
+            stage, dataset.encoding, worker, session.seed, step, self._epochs.rows
         )
-        self.sharded.head.losses = self.task.losses
-        self.sharded.head.bf16 = worker.uses_bf16(stage.settings.precision)
-        if self._compiles():
-            self.sharded.head.compile_full_batches()
         self._meter = Meter()
 
     def fit(self) -> None:
@@ -108,7 +97,7 @@ class Trainer:
         listener = self._session.listener
         listener(Working(what))
         self.sharded.set_training(False)
-        evaluation = self.task.evaluate(split, self.sharded.score, thorough)
+        evaluation = self.task.evaluate(self._held_out[split], self.sharded.score, thorough)
         self.sharded.set_training(True)
         listener(Working(what, 1, 1))
         return evaluation
@@ -140,7 +129,7 @@ class Trainer:
     def _feeds(self, step: int) -> Iterator[Feed]:
         first_epoch, first_step = divmod(step, self.schedule.epoch_steps)
         batches: Iterator[Batch] = itertools.chain.from_iterable(
-            self.task.batches(epoch, first_step if epoch == first_epoch else 0)
+            self._epochs.batches(epoch, first_step if epoch == first_epoch else 0)
             for epoch in itertools.count(first_epoch)
         )
         generator = torch.Generator()
@@ -158,18 +147,12 @@ class Trainer:
         generator.manual_seed(self._seed("model", self.progress.step))
 
     def _seed(self, purpose: str, step: int) -> int:
-        key = (
-            self._session.settings.seed,
-            self._stage.name,
-            purpose,
-            step,
-            self._session.worker.rank,
-        )
+        key = self._session.seed, self._stage.name, purpose, step, self._session.worker.rank
         return zlib.crc32(repr(key).encode())
 
     def _rows_of_step(self, step: int) -> int:
         size = self._stage.settings.batch_size
-        return min(size, self.task.rows_per_epoch - step % self.schedule.epoch_steps * size)
+        return min(size, self._epochs.rows - step % self.schedule.epoch_steps * size)
 
     def _report(self, rate_scale: float, warming: bool) -> bool:
         progress, reading = self.progress, self._meter.read(self._session.should_stop())
@@ -201,7 +184,7 @@ class Trainer:
         settings = self._stage.settings
         if settings.compile is not None:
             return settings.compile
-        rows = min(self.task.rows_per_epoch, self.schedule.total_steps * settings.batch_size)
+        rows = min(self._epochs.rows, self.schedule.total_steps * settings.batch_size)
         return rows >= COMPILED_FROM_ROWS and shutil.which("g++") is not None
 
     def _started(self) -> StageStarted:
@@ -212,7 +195,7 @@ class Trainer:
             self.schedule.total_steps,
             worker.count,
             worker.device.type,
-            precision="bf16" if self.sharded.head.bf16 else "fp32",
+            precision=self.precision,
             tables=self.sharded.plan.tables,
             parameters=self.parameters(),
             monitor=self.task.monitor,

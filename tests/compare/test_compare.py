@@ -12,7 +12,7 @@ from crossfield.pipeline.events import Evaluated, StageStarted
 from crossfield.pipeline.runs import Run
 from crossfield.pipeline.tracking.journal import read_journal
 from tests.support import small_config, write_small
-from tests.user_item.logs import tastes, write
+from tests.user_item.logs import settings_for, tastes, write
 
 
 def compare_small(workdir, *overrides, models=("lr",), seeds=1):
@@ -75,7 +75,7 @@ def test_an_interrupted_run_is_resumed(tmp_path):
 @pytest.mark.parametrize(
     ("models", "override", "message"),
     [
-        (["fm", "mf"], "seed=0", "fm predicts clicks and mf predicts ratings"),
+        (["fm", "mf"], "seed=0", "For mf: model mf: needs a user-item log"),
         (["fm", "depfm"], "seed=0", "Did you mean deepfm"),
         (["fm", "lr"], "model.dim=4", "For lr: Unknown setting model.dim"),
     ],
@@ -96,3 +96,10 @@ def test_the_command_ranks_rating_models_by_lowest_rmse(tmp_path):
     board = json.loads(outcome.stdout)
     best, second = (row["valid"]["mean"] for row in board["leaderboard"])
     assert board["metric"] == "rmse" and best < second
+
+
+def test_models_of_different_tasks_share_no_metric(tmp_path):
+    config = settings_for(tmp_path, "movielens-ratings", tastes()).model_dump(mode="json")
+    with pytest.raises(UserError, match="gmf predicts rankings and mf predicts ratings"):
+        compare({key: config[key] for key in ("data", "workdir", "tracking")}, [], ["gmf", "mf"])
+    assert not list(tmp_path.rglob("run.json"))

@@ -47,7 +47,8 @@ def dataset_contents(folder, name):
     contents = {f.name: encoder.values(f.name).to_pylist() for f in dataset.encoding.fields}
     for split in SPLITS:
         (batch,) = Loader(dataset, split, 0, 1).in_order(1000)
-        tensors = {"labels": batch.labels, "dense": batch.dense}
+        (labels,) = batch.labels.values()
+        tensors = {"labels": labels, "dense": batch.dense}
         tensors |= {"weights": batch.weights, "groups": batch.groups}
         for field, bag in batch.bags.items():
             tensors |= {f"{field}/{part}": getattr(bag, part) for part in bag._fields}

@@ -10,8 +10,8 @@ from scipy.special import expit
 from sklearn import metrics as sk
 
 from crossfield.pipeline.errors import UserError
-from crossfield.pipeline.training.metrics.click import MAX_SLICES, ClickMetrics
-from crossfield.pipeline.training.metrics.tally import ENTRY, Tally
+from crossfield.pipeline.tasks.metrics.click import MAX_SLICES, ClickMetrics
+from crossfield.pipeline.tasks.metrics.tally import ENTRY, Tally
 
 
 def sample(rows, seed=0, decimals=6):

@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from crossfield.pipeline.tasks.objectives import Logistic, StepLoss
 from tests.models import oracles
 from tests.models.support import (
     CATEGORICAL,
@@ -60,7 +61,32 @@ def test_fcn_returns_its_branches_in_training():
     def with_branches(p, x):
         return torch.cat([oracles.fcn(p, x)[None], oracles.fcn_branches(p, x)])
 
-    assert_equals_oracle(in_float64(small_model("fcn")).train(), with_branches)
+    model = in_float64(small_model("fcn")).train()
+    inputs = random_inputs(model, rows=5)
+    assert_same_values_and_gradients(
+        torch.stack(list(model(inputs).values()), 1),
+        by_example(with_branches, model, inputs),
+        [*model.parameters(), inputs["vectors"]],
+    )
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_fcns_loss_adds_each_branch_by_how_far_it_is_behind(sign):
+    model = in_float64(small_model("fcn")).train()
+    inputs = random_inputs(model, rows=9)
+    a, b = by_example(oracles.fcn_branches, model, inputs).T
+    y = (sign * (a - b) > 0).double()  # one branch is ahead on every row
+
+    def mean_loss(s):
+        return -(y * s.sigmoid().log() + (1 - y) * (1 - s.sigmoid()).log()).mean()
+
+    own, branches = mean_loss((a + b) / 2), [mean_loss(a), mean_loss(b)]
+    weights = [max(0, branch.item() - own.item()) for branch in branches]
+    assert min(weights) == 0 < max(weights)
+    expected = own + weights[0] * branches[0] + weights[1] * branches[1]
+    losses = model.example_losses(model(inputs), StepLoss({"label": Logistic()}, {"label": y}))
+    leaves = [*model.parameters(), inputs["vectors"]]
+    assert_same_values_and_gradients(losses.mean(), expected, leaves)
 
 
 def test_nfm_normalises_the_bi_interaction_and_its_layers_over_the_batch():

@@ -1,7 +1,6 @@
 """The export, the MLflow model and ONNX give the trainer's scores, for every model."""
 
 import dataclasses
-from unittest.mock import patch
 
 import mlflow.pyfunc
 import numpy as np
@@ -10,8 +9,6 @@ import pytest
 import crossfield
 from crossfield.models.registry import MODELS
 from crossfield.pipeline.config.model import model_class
-from crossfield.pipeline.serving.scorer import Scorer
-from crossfield.pipeline.training.sharded_model import ShardedModel
 from tests.serving.helpers import TEST_ROWS, onnx_scorer, sigmoid, train_clicks, train_pairs
 from tests.support import trainer_scores
 
@@ -39,18 +36,6 @@ def tiny(name):
     return [f"model.name={name}", *(f"model.{k}={v}" for k, v in TINY.items() if k in keys)]
 
 
-def trainer_ratings(run):
-    """AutoRec's, from the sharded tables: pairs become examples, as in its task."""
-    scorer, score = Scorer.open(run), ShardedModel.score
-
-    def score_pairs(sharded, pairs):
-        examples, order = scorer.history.examples(pairs)
-        return score(sharded, examples)[order]
-
-    with patch.object(ShardedModel, "score", score_pairs):
-        return trainer_scores(run)
-
-
 @pytest.fixture(scope="module")
 def workdir(tmp_path_factory):
     return tmp_path_factory.mktemp("parity")
@@ -63,7 +48,7 @@ def test_every_model(name, workdir, tmp_path):
         result, rows = train_clicks(workdir, *tiny(name))
     else:
         result, rows = train_pairs(tmp_path, name)
-    outputs = (trainer_ratings if task == "reconstruction" else trainer_scores)(result["run"])
+    outputs = trainer_scores(result["run"])
     expected = sigmoid(outputs) if task in ("click", "ranking") else outputs
     assert_every_form_scores(result["run"], tmp_path / "export", rows, expected)
 

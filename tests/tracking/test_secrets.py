@@ -2,7 +2,7 @@ import pytest
 
 from crossfield.pipeline.config.load import load_settings
 from crossfield.pipeline.errors import UserError
-from crossfield.pipeline.tracking.secrets import redact
+from crossfield.pipeline.secrets import redact
 
 
 @pytest.mark.parametrize(

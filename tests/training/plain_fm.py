@@ -19,7 +19,9 @@ def train_plain_fm(tables, features, batches, rule, lr, l2, bias_lr):
         logits = bias + sum(e[:, -1] for e in pooled)
         for a, b in itertools.combinations(pooled, 2):
             logits = logits + (a[:, :-1] * b[:, :-1]).sum(1)
-        loss = torch.nn.functional.binary_cross_entropy_with_logits(logits, batch.labels.double())
+        loss = torch.nn.functional.binary_cross_entropy_with_logits(
+            logits, batch.labels["label"].double()
+        )
         loss = loss * len(batch) / len(batches[0])  # a short batch's rows count like any other
         bias_gradient, *gradients = torch.autograd.grad(loss, [bias, *rows.values()])
         bias.data -= bias_lr * bias_gradient

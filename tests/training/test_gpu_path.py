@@ -7,14 +7,12 @@ import pytest
 import torch
 
 from crossfield.jobs.prepare import prepare
-from crossfield.pipeline.config.model import build_model
-from crossfield.pipeline.config.stages import stages_of
 from crossfield.pipeline.data.loader import Loader
-from crossfield.pipeline.training.objectives import logistic
 from crossfield.pipeline.training.sharded_model import ShardedModel
 from crossfield.pipeline.training.worker import Worker
 from tests.support import (
     run_ranks,
+    sharded_for_steps,
     small_settings,
     train_on_ranks,
     train_small,
@@ -46,17 +44,15 @@ def test_the_overlapping_pipeline_trains_like_the_plain_step(tmp_path, monkeypat
 def scores_after_steps(settings, dataset, overlaps):
     worker = Worker.of_group(torch.device("cpu"), threads=1)
     torch.manual_seed(0)
-    stage = stages_of(build_model(settings.model, dataset.encoding.features()), settings.train)[-1]
     with mock.patch.object(ShardedModel, "_overlaps", return_value=overlaps):
-        sharded = ShardedModel(stage, dataset.encoding, worker, seed=0)
-    sharded.head.losses = logistic
+        sharded = sharded_for_steps(settings, dataset, worker)
     loader = Loader(dataset, "train", worker.rank, worker.count)
     batches = list(itertools.islice(loader.shuffled(settings.train.batch_size, 0, 0, 0), STEPS))
     feeds = map(sharded.feed, batches)
     for step in range(STEPS):
         sharded.train_step(feeds, step + 1, 1.0)
     sharded.set_training(False)
-    return sharded.score(batches[0])
+    return sharded.score(batches[0])["label"]
 
 
 def plain_then_narrowed(plain, narrowed, dataset):

@@ -4,11 +4,11 @@ import pytest
 
 from crossfield.pipeline.config.load import load_settings
 from crossfield.pipeline.config.model import build_model
-from crossfield.pipeline.config.stages import stages_of
 from crossfield.pipeline.data.manifest import EncodedField, Encoding
 from crossfield.pipeline.embedding.planning import GB, Cluster
 from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.training.sharded_model import plan_stage
+from crossfield.pipeline.training.stages import stages_of
 
 # The categorical features of Criteo Terabyte, capped at 40M ids as in MLPerf's DLRM.
 TERABYTE = [

@@ -12,17 +12,14 @@ from torchrec.distributed.embeddingbag import ShardedEmbeddingBagCollection
 
 from crossfield.jobs.prepare import prepare
 from crossfield.pipeline.checkpoints.store import best_checkpoint
-from crossfield.pipeline.config.model import build_model
-from crossfield.pipeline.config.stages import stages_of
 from crossfield.pipeline.data.loader import Loader
 from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.runs import Run
 from crossfield.pipeline.storage import Location
-from crossfield.pipeline.training.objectives import logistic
-from crossfield.pipeline.training.sharded_model import ShardedModel
 from crossfield.pipeline.training.worker import Worker, lone_process_group
 from tests.support import (
     assert_sharded,
+    sharded_for_steps,
     small_settings,
     train_on_ranks,
 )
@@ -33,12 +30,7 @@ STEPS = 6
 
 def sharded_model(settings):
     dataset = prepare(settings).dataset
-    model = build_model(settings.model, dataset.encoding.features())
-    stage = stages_of(model, settings.train)[-1]
-    sharded = ShardedModel(
-        stage, dataset.encoding, Worker(0, 1, torch.device("cpu")), settings.seed
-    )
-    sharded.head.losses = logistic
+    sharded = sharded_for_steps(settings, dataset, Worker(0, 1, torch.device("cpu")))
     batches = Loader(dataset, "train", 0, 1).shuffled(
         settings.train.batch_size, settings.seed, 0, 0
     )
@@ -135,7 +127,7 @@ def test_ftrl_equals_the_scalar_algorithm(tmp_path, workers, sharding):
             v: sum(counts(f, batch, features) for f in features.as_fields if f.vocabulary == v)
             for v in w
         }
-        errors = sum(x[v] @ w[v] for v in w).sigmoid() - batch.labels
+        errors = sum(x[v] @ w[v] for v in w).sigmoid() - batch.labels["label"]
         for v in w:
             for i, g in enumerate((errors @ x[v]).tolist()):
                 z[v][i] += g - w[v][i] * (math.sqrt(n[v][i] + g * g) - math.sqrt(n[v][i])) / alpha

@@ -7,8 +7,8 @@ from crossfield.pipeline.config.load import load_settings
 from crossfield.pipeline.config.model import build_model
 from crossfield.pipeline.data.encoder import Encoder
 from crossfield.pipeline.data.user_item.interactions import Pairs
-from crossfield.pipeline.training.task import TaskContext
-from crossfield.pipeline.training.trainer import TASKS
+from crossfield.pipeline.tasks.base import Rows, Share
+from crossfield.pipeline.training.stages import stages_of
 
 
 def tastes(users=60, items=40, each=14):
@@ -48,10 +48,17 @@ def rows_of(dataset, split):
     return list(zip(users.to_pylist(), items.to_pylist(), pairs.ratings.tolist(), strict=True))
 
 
-def task_for(settings, rank=0, workers=1):
-    dataset = prepare(settings).dataset
-    model = build_model(settings.model, dataset.encoding.features())
-    context = TaskContext(
-        dataset, model, settings.train, settings.evaluation, settings.seed, rank, workers
-    )
-    return TASKS[model.task](context)
+class Posed:
+    """A model's task on a prepared log, as one worker has it."""
+
+    def __init__(self, settings, rank=0, workers=1):
+        self.dataset, self.share = prepare(settings).dataset, Share(rank, workers)
+        model = build_model(settings.model, self.dataset.encoding.features())
+        self.task = stages_of(model, settings.train)[-1].task(self.dataset, settings.evaluation)
+        self.batches = self.task.epochs(
+            self.dataset, settings.train, settings.seed, self.share
+        ).batches
+
+    def evaluate(self, split, score, thorough):
+        name, rows = self.task.model.features.target.name, Rows.of(self.dataset, split, self.share)
+        return self.task.evaluate(rows, lambda batch: {name: score(batch)}, thorough)

@@ -13,19 +13,19 @@ from crossfield.pipeline.data.batch import example_of_each_id
 from crossfield.pipeline.data.manifest import FIRST_ID
 from crossfield.pipeline.data.user_item.interactions import Pairs
 from crossfield.pipeline.data.user_item.unseen import Unseen
-from crossfield.pipeline.training.user_item.held_out import ranks
-from tests.user_item.logs import settings_for, task_for, tastes, write
+from crossfield.pipeline.tasks.held_out import ranks
+from tests.user_item.logs import Posed, settings_for, tastes, write
 
 RANKING, RATINGS = "movielens-ranking", "movielens-ratings"
 
 
 def triples(batch):
-    columns = batch.bags["user"].ids, batch.bags["item"].ids, batch.labels
+    columns = batch.bags["user"].ids, batch.bags["item"].ids, *batch.labels.values()
     return list(zip(*(column.tolist() for column in columns), strict=True))
 
 
 def pairs_of(task, *splits):
-    parts = (Pairs.read(task.context.dataset, split) for split in splits)
+    parts = (Pairs.read(task.dataset, split) for split in splits)
     return {pair for p in parts for pair in zip(p.users.tolist(), p.items.tolist(), strict=True)}
 
 
@@ -47,7 +47,7 @@ def test_negatives_are_fresh_unseen_and_the_same_on_any_workers(tmp_path):
     everything = [("all", f"i{item}", 1, 1) for item in range(40)]
     everything += [("all", f"late{n}", 1, 2) for n in range(2)]
     settings = settings_for(tmp_path, RANKING, tastes() + everything, "train.batch_size=101")
-    task = task_for(settings)
+    task = Posed(settings)
     steps, trained = [triples(batch) for batch in task.batches(0, 0)], pairs_of(task, "train")
     rows = [row for step in steps for row in step]
     assert sorted(row[:2] for row in rows if row[2]) == sorted(trained)
@@ -58,7 +58,7 @@ def test_negatives_are_fresh_unseen_and_the_same_on_any_workers(tmp_path):
     assert pairs_of(task, "test") & set(negatives)  # so the sampler gives no hint of the test
     later = [row[:2] for batch in task.batches(1, 0) for row in triples(batch) if not row[2]]
     assert sorted(later) != sorted(negatives)
-    shares = [task_for(settings, rank, 3).batches(0, 2) for rank in range(3)]
+    shares = [Posed(settings, rank, 3).batches(0, 2) for rank in range(3)]
     joined = [[row for b in step for row in triples(b)] for step in zip(*shares, strict=True)]
     assert joined == steps[2:]
 
@@ -66,7 +66,7 @@ def test_negatives_are_fresh_unseen_and_the_same_on_any_workers(tmp_path):
 def test_full_ranking_equals_a_loop_and_counts_an_unseen_item_as_a_miss(tmp_path):
     rows = [*tastes(), ("u0", "new", 1, 2 * 10**9)]
     overrides = "data.split=time", "evaluation.candidates=all", "evaluation.top_k=5"
-    task = task_for(settings_for(tmp_path, RANKING, rows, *overrides))
+    task = Posed(settings_for(tmp_path, RANKING, rows, *overrides))
     table = torch.randint(20, (62, 42), generator=torch.Generator().manual_seed(0)).float()
     popularity = Counter(item for _, item in pairs_of(task, "train"))
     seen, test = pairs_of(task, "train", "valid", "test"), pairs_of(task, "test")
@@ -95,7 +95,7 @@ def test_each_held_out_item_meets_its_own_distinct_negatives(tmp_path, published
         test = write(tmp_path / "test.tsv", [("u1", "i1", 1), ("u2", "i2", 1)])
         lists = write(tmp_path / "lists", [("(u1,i1)", "i3", "i1", "i5"), ("(u2,i2)", "i4", "i6")])
         overrides += [f"data.test={test}", f"data.test_negatives={lists}"]
-    task, asked = task_for(settings_for(tmp_path, RANKING, tastes(), *overrides)), []
+    task, asked = Posed(settings_for(tmp_path, RANKING, tastes(), *overrides)), []
 
     def constant(batch):
         asked.extend(zip(*(bag.ids.tolist() for bag in batch.bags.values()), strict=True))
@@ -116,12 +116,14 @@ def test_each_held_out_item_meets_its_own_distinct_negatives(tmp_path, published
 def test_no_held_out_rating_reaches_autorec(tmp_path, name):
     """Each rating is a different number, so any that leaks is recognised."""
     rows = [(user, item, place) for place, (user, item, *_) in enumerate(tastes())]
-    task = task_for(settings_for(tmp_path, RATINGS, rows, f"model.name={name}"))
-    dataset, batches = task.context.dataset, list(task.batches(0, 0))
+    task = Posed(settings_for(tmp_path, RATINGS, rows, f"model.name={name}"))
+    dataset, batches = task.dataset, list(task.batches(0, 0))
     train = Pairs.read(dataset, "train")
     entries = train.users if name == "i_autorec" else train.items
     allowed = set(zip(entries.tolist(), train.ratings.tolist(), strict=True))
-    assert sorted(torch.cat([batch.labels for batch in batches])) == sorted(train.ratings)
+    assert sorted(torch.cat([y for batch in batches for y in batch.labels.values()])) == sorted(
+        train.ratings
+    )
 
     def record(batch):
         batches.append(batch)
@@ -136,8 +138,8 @@ def test_no_held_out_rating_reaches_autorec(tmp_path, name):
 @pytest.mark.parametrize("name", ["mf", "i_autorec"])
 def test_rmse_and_mae_cover_every_row(tmp_path, name):
     rows = [*tastes(), ("new", "i1", 5, 2 * 10**9), ("u1", "new", 1, 2 * 10**9)]
-    task = task_for(settings_for(tmp_path, RATINGS, rows, f"model.name={name}", "data.split=time"))
-    test, train = (Pairs.read(task.context.dataset, split) for split in ("test", "train"))
+    task = Posed(settings_for(tmp_path, RATINGS, rows, f"model.name={name}", "data.split=time"))
+    test, train = (Pairs.read(task.dataset, split) for split in ("test", "train"))
     raters = np.bincount(train.items)
 
     def score(batch):
@@ -147,10 +149,8 @@ def test_rmse_and_mae_cover_every_row(tmp_path, name):
         asked = batch.bags[ASKED]
         return asked.ids + batch.bags[RATED].lengths[example_of_each_id(asked)].float()
 
-    result, errors = (
-        task.evaluate("test", score, True),
-        test.users + raters[test.items] - test.ratings,
-    )
+    result = task.evaluate("test", lambda batch: 1 + score(batch) / 32, True)  # within 1 to 5
+    errors = 1 + (test.users + raters[test.items]) / 32 - test.ratings
     expected = {"rmse": np.sqrt(np.mean(errors**2)), "mae": np.abs(errors).mean()}
     assert result.metrics == pytest.approx(expected)
     assert "include 2 whose" in result.details["note"]

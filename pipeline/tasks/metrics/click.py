@@ -8,10 +8,10 @@ from torch import Tensor
 
 from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.ranks import from_all_ranks
-from crossfield.pipeline.training.metrics.curves import Curves
-from crossfield.pipeline.training.metrics.sums import SUMS, Scale, metrics_of, segment_sums
-from crossfield.pipeline.training.metrics.tally import ENTRY, RUN_ROWS, Tally
-from crossfield.pipeline.training.task import Evaluation
+from crossfield.pipeline.tasks.metrics.curves import Curves
+from crossfield.pipeline.tasks.metrics.evaluation import Evaluation
+from crossfield.pipeline.tasks.metrics.sums import SUMS, Scale, metrics_of, segment_sums
+from crossfield.pipeline.tasks.metrics.tally import ENTRY, RUN_ROWS, Tally
 
 MAX_SLICES = 50
 Column = Tensor | np.ndarray

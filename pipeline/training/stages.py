@@ -1,17 +1,27 @@
 """A run as a list of stages, and the settings that only make sense for some models."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
+from crossfield.models.base import Model
+from crossfield.pipeline.config.evaluation import EvaluationSettings
 from crossfield.pipeline.config.load import flatten, merge
 from crossfield.pipeline.config.settings import Settings
 from crossfield.pipeline.config.train import StageSettings, TrainSettings
 from crossfield.pipeline.config.validation import validate
+from crossfield.pipeline.data.manifest import Dataset
 from crossfield.pipeline.errors import UserError, suggestion
 from crossfield.pipeline.runs import MAIN_STAGE
+from crossfield.pipeline.tasks.base import Task, TaskContext
+from crossfield.pipeline.tasks.registry import task_class, task_of
 
-if TYPE_CHECKING:
-    from crossfield.models.base import Model
+# The settings that a task has only if it names them in `reads`, and the models that they are for.
+OF_SOME_TASKS = {
+    "train.loss": "click",
+    "evaluation.slice_by": "click",
+    "train.negatives": "ranking",
+    "evaluation.top_k": "ranking",
+    "evaluation.candidates": "ranking",
+}
 
 
 @dataclass(frozen=True)
@@ -19,6 +29,10 @@ class Stage:
     name: str
     model: Model
     settings: TrainSettings
+
+    def task(self, dataset: Dataset, evaluation: EvaluationSettings) -> Task:
+        folder = dataset.folder / "encoding"
+        return task_of(self.model, TaskContext(dataset.encoding, folder, self.settings, evaluation))
 
 
 def stages_of(model: Model, settings: TrainSettings) -> list[Stage]:
@@ -54,30 +68,14 @@ def refuse_idle_settings(settings: Settings, stages: list[Stage]) -> None:
                     f"{prefix}.{group}: this model has no such tables. {suggestion(group, groups)}"
                 )
 
-    ranks, clicks = model.task == "ranking", model.task == "click"
     idle = {
-        "train.loss": (not clicks, "it is for click models"),
-        "train.negatives": (not ranks, "it is for ranking models"),
-        "train.optimizer.l2": (not list(model.regularised()), "it has no weight matrices"),
-        "evaluation.slice_by": (not clicks, "it is for click models"),
-        "evaluation.top_k": (not ranks, "it is for ranking models"),
-        "evaluation.candidates": (not ranks, "it is for ranking models"),
+        key: f"it is for {kind} models"
+        for key, kind in OF_SOME_TASKS.items()
+        if key not in task_class(model).reads
     }
+    if not list(model.regularised()):
+        idle["train.optimizer.l2"] = "it has no weight matrices"
     values, defaults = flatten(settings.model_dump()), flatten(Settings().model_dump())
-    for key, (is_idle, reason) in idle.items():
-        if is_idle and settings.typed(key) and values[key] != defaults[key]:
+    for key, reason in idle.items():
+        if settings.typed(key) and values.get(key) != defaults.get(key):
             raise UserError(f"{key} has no effect on {settings.model.name}: {reason}.")
-
-    if train.loss == "squared" and settings.data.negative_rate < 1:
-        raise UserError("data.negative_rate is undone on logits, so it needs train.loss=logistic.")
-    if settings.evaluation.slice_by:
-        check_sliceable(model, settings.evaluation.slice_by)
-
-
-def check_sliceable(model: Model, column: str) -> None:
-    sliceable = [field.name for field in model.features.fields if field.pooling == "one"]
-    if column not in sliceable:
-        raise UserError(
-            f"Cannot slice by {column}: it is not a feature with one value a row. "
-            f"{suggestion(column, sliceable)}"
-        )

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from crossfield.pipeline.training.metrics.sums import Scale, logits_of, sigmoid
+from crossfield.pipeline.tasks.metrics.sums import Scale, logits_of, sigmoid
 
 POINTS = 200
 CALIBRATION_BINS = 10

@@ -22,8 +22,10 @@ class OneDnnLinear(TorchFunctionMode):
 
 
 def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    if torch.compiler.is_exporting():  # comparing sizes would fix the number of rows
+        return functional.linear(input, weight, bias)
     large = weight.dim() == 2 and input.numel() * len(weight) >= MIN_MULTIPLICATIONS
     plain = input.is_cpu and input.dtype == torch.float32 and (bias is None or bias.dim() == 1)
-    if large and plain and torch.backends.mkldnn.is_available() and not torch.jit.is_tracing():
+    if large and plain and torch.backends.mkldnn.is_available():
         return torch.ops.mkldnn._linear_pointwise(input, weight, bias, "none", [], "")
     return functional.linear(input, weight, bias)

@@ -4,15 +4,16 @@ from collections.abc import Callable, Iterator
 from functools import cache
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from crossfield.pipeline.data.manifest import FIRST_ID, SPLITS, Split
+from crossfield.models.collaborative.user_item import UserItemModel
+from crossfield.pipeline.config.evaluation import EvaluationSettings
+from crossfield.pipeline.data.manifest import FIRST_ID, SPLITS
 from crossfield.pipeline.data.user_item.interactions import Ids, Interactions, Pairs
 from crossfield.pipeline.data.user_item.published import read_negatives
 from crossfield.pipeline.data.user_item.unseen import Unseen
-from crossfield.pipeline.training.task import TaskContext
-from crossfield.pipeline.training.user_item.shares import summed
+from crossfield.pipeline.ranks import from_all_ranks
+from crossfield.pipeline.tasks.base import Rows
 
 PAIRS_A_CALL = 1 << 14
 PairScorer = Callable[[Ids, Ids], NDArray[np.number]]  # from users and items
@@ -27,12 +28,14 @@ def ranks(positives: NDArray[np.number], negatives: NDArray[np.number]) -> Ids:
 class HeldOut:
     """A split as queries: a user, their held-out items, and the negatives that these share."""
 
-    def __init__(self, context: TaskContext, interactions: Interactions, split: Split) -> None:
-        self._context, self._split = context, split
-        pairs = Pairs.read(context.dataset, split)
-        self._rows = len(pairs.users)
-        candidates, catalogue = context.evaluation.candidates, interactions.ratings.shape[1]
-        published = read_negatives(context.dataset) if split == "test" else None
+    def __init__(
+        self, source: Rows, model: UserItemModel, known: Interactions, settings: EvaluationSettings
+    ) -> None:
+        self._share, self._split, self._top_k = source.share, source.split, settings.top_k
+        pairs, split = _distinct_pairs(source, model), source.split
+        self.rows = len(pairs.users)
+        candidates, catalogue = settings.candidates, known.ratings.shape[1]
+        published = read_negatives(source.dataset) if source.dataset and split == "test" else None
         self._negatives: Callable[[int], Ids]  # by query
         if published is not None and candidates != "all":
             rows = np.flatnonzero(pairs.known)
@@ -42,10 +45,10 @@ class HeldOut:
             self._most = max(map(len, published))
             against = "the published negatives"
         else:
-            matrix = pairs.matrix(interactions.ratings.shape)
+            matrix = pairs.matrix(known.ratings.shape)
             self._users, self._items = np.flatnonzero(np.diff(matrix.indptr)), matrix.indices
             self._starts = np.unique(matrix.indptr)
-            self._unseen = Unseen(interactions.seen())
+            self._unseen = Unseen(known.seen() + matrix.astype(bool))
             if candidates == "all":
                 self._negatives, self._most = self._draw, catalogue - FIRST_ID
                 against = "the full catalogue, less its user's other items"
@@ -53,21 +56,23 @@ class HeldOut:
                 self._negatives, self._most = cache(self._draw), min(candidates, catalogue)
                 against = f"{candidates:,} sampled negatives"
         self.note = f"Each {split} item is ranked against {against}."
-        if new := self._rows - len(self._items):
+        if new := self.rows - len(self._items):
             self.note += f" {new:,} whose user or item is unseen in training count as misses."
 
     def metrics(self, score: PairScorer) -> dict[str, float]:
         """Means over all rows of the split, and over all workers."""
-        k = self._context.evaluation.top_k
+        if not self.rows:
+            return {}
+        k = self._top_k
         found = np.concatenate([np.empty(0), *self._ranks(score)])
         hits = found[found <= k]
-        totals = torch.tensor([len(hits), (1 / np.log2(hits + 1)).sum()], dtype=torch.float64)
-        hit_count, gain = summed(self._context, totals)
-        return {f"hr_at_{k}": hit_count / self._rows, f"ndcg_at_{k}": gain / self._rows}
+        totals = len(hits), (1 / np.log2(hits + 1)).sum()
+        hit_count, gain = np.sum(from_all_ranks(totals, self._share.workers > 1), axis=0).tolist()
+        return {f"hr_at_{k}": hit_count / self.rows, f"ndcg_at_{k}": gain / self.rows}
 
     def _ranks(self, score: PairScorer) -> Iterator[Ids]:
         """Of this rank's queries. Every rank calls `score` equally often."""
-        rank, workers = self._context.rank, self._context.workers
+        rank, workers = self._share
         calls = 1 + self._most // PAIRS_A_CALL
         a_round = workers * (1 + PAIRS_A_CALL // (1 + self._most))
         for first in range(0, len(self._users), a_round):
@@ -95,3 +100,14 @@ class HeldOut:
             return self._unseen.items(user, np.arange(count))
         chance = np.random.default_rng((SPLITS.index(self._split), user))
         return self._unseen.items(user, chance.choice(count, self._most, replace=False))
+
+
+def _distinct_pairs(source: Rows, model: UserItemModel) -> Pairs:
+    """Of all ranks, in order. Unseen values share one id, so their rows all count."""
+    own = [np.empty((2, 0), np.int64)]
+    for batch in source.batches(PAIRS_A_CALL):
+        own.append(np.stack([batch.bags[field.name].ids for field in (model.user, model.item)]))
+    users, items = np.hstack(from_all_ranks(np.hstack(own), source.share.workers > 1))
+    kept = np.minimum(users, items) < FIRST_ID
+    kept[np.unique(users << 32 | items, return_index=True)[1]] = True
+    return Pairs(users[kept], items[kept], np.ones(kept.sum(), np.float32))

@@ -1,0 +1,1 @@
+"""One module for each kind of learning. `base.Task` says what each of them owns."""

@@ -1,0 +1,98 @@
+"""What differs between the kinds of learning: batches, losses, scores and metrics."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple, Self
+
+from torch import Tensor
+
+from crossfield.models.base import Model, Outputs
+from crossfield.pipeline.config.evaluation import EvaluationSettings
+from crossfield.pipeline.config.train import Goal, StageSettings
+from crossfield.pipeline.data.batch import Batch
+from crossfield.pipeline.data.loader import Loader
+from crossfield.pipeline.data.manifest import Dataset, Encoding, Split
+from crossfield.pipeline.storage import Location
+from crossfield.pipeline.tasks.metrics.evaluation import Evaluation
+from crossfield.pipeline.tasks.objectives import Objective, StepLoss
+
+# The model's fp32 outputs, on the CPU. Every rank calls it equally often, if need be with no rows.
+Forward = Callable[[Batch], Outputs]
+
+
+@dataclass(frozen=True)
+class TaskContext:
+    """What a data set, a run and an export all have."""
+
+    encoding: Encoding
+    folder: Location  # of the encoding
+    goal: Goal
+    evaluation: EvaluationSettings
+
+
+class Share(NamedTuple):
+    """One worker's part in work that all of them do together."""
+
+    rank: int = 0
+    workers: int = 1
+
+    def steps(self, rows: int, size: int, first_step: int) -> Iterator[tuple[range, slice]]:
+        """For each step of an epoch: its rows, and this rank's slice of them."""
+        for start in range(first_step * size, rows, size):
+            step = range(start, min(start + size, rows))
+            low, high = (len(step) * rank // self.workers for rank in (self.rank, self.rank + 1))
+            yield step, slice(low, high)
+
+
+class Epochs(NamedTuple):
+    rows: int  # in each, over all workers; it takes ceil(rows / batch size) steps
+    # From an epoch and its first step: this rank's part of batches that no worker count changes.
+    batches: Callable[[int, int], Iterator[Batch]]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Labelled rows to measure a model on."""
+
+    batches: Callable[[int], Iterable[Batch]]  # this rank's, in order, from a batch size
+    share: Share
+    split: Split = "test"
+    dataset: Dataset | None = None  # None for a user's file
+
+    @classmethod
+    def of(cls, dataset: Dataset, split: Split, share: Share, least_batch: int = 1) -> Self:
+        loader = Loader(dataset, split, *share)
+        return cls(lambda size: loader.in_order(max(size, least_batch)), share, split, dataset)
+
+
+class Task:
+    """Cheap to build, and raises `UserError` for a model that does not suit the data."""
+
+    reads: ClassVar[tuple[str, ...]] = ()  # of the settings that only some tasks have
+    needs_labels: ClassVar[bool] = True  # in a file to evaluate on
+    predicts: str  # for messages. Models can be compared where it is the same.
+    objectives: dict[str, Objective]  # by target
+    monitor: str | None  # the validation metric that picks the best checkpoint
+    higher_is_better: bool
+
+    def __init__(self, model: Model, context: TaskContext) -> None:
+        self.model, self.context = model, context
+
+    def epochs(self, dataset: Dataset, stage: StageSettings, seed: int, share: Share) -> Epochs:
+        loader = Loader(dataset, "train", *share)
+        return Epochs(loader.rows, lambda *place: loader.shuffled(stage.batch_size, seed, *place))
+
+    def losses(self, outputs: Outputs, labels: Mapping[str, Tensor]) -> Tensor:
+        """One for each example."""
+        return self.model.example_losses(outputs, StepLoss(self.objectives, labels))
+
+    def outputs(self, rows: Batch, forward: Forward) -> Outputs:
+        """One of each for every encoded row."""
+        return forward(rows)
+
+    def scores(self, outputs: Outputs) -> dict[str, Tensor]:
+        return {name: objective.score(outputs[name]) for name, objective in self.objectives.items()}
+
+    def evaluate(self, rows: Rows, forward: Forward, thorough: bool) -> Evaluation:
+        """Equal on every rank. `thorough` adds what only a final report needs."""
+        raise NotImplementedError

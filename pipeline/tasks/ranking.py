@@ -1,0 +1,68 @@
+"""Ranking from implicit feedback: every training pair is a positive, among sampled negatives."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from crossfield.models.base import Model
+from crossfield.pipeline.config.train import StageSettings
+from crossfield.pipeline.data.batch import Batch
+from crossfield.pipeline.data.manifest import Dataset
+from crossfield.pipeline.data.user_item.unseen import Unseen
+from crossfield.pipeline.tasks.base import Epochs, Forward, Rows, Share, TaskContext
+from crossfield.pipeline.tasks.held_out import HeldOut
+from crossfield.pipeline.tasks.metrics.evaluation import Evaluation
+from crossfield.pipeline.tasks.objectives import Logistic
+from crossfield.pipeline.tasks.user_item import UserItemTask, pair_batch
+
+
+class RankingTask(UserItemTask):
+    reads = ("train.negatives", "evaluation.top_k", "evaluation.candidates")
+    needs_labels, predicts, higher_is_better = False, "rankings", True
+
+    def __init__(self, model: Model, context: TaskContext) -> None:
+        super().__init__(model, context)
+        self.refuse_row_weights()
+        self._target = model.features.target.name
+        self.objectives = {self._target: Logistic(context.encoding.negative_rate)}
+        self.monitor = f"ndcg_at_{context.evaluation.top_k}"
+        self._last: tuple[Rows, HeldOut] | None = None
+
+    def epochs(self, dataset: Dataset, stage: StageSettings, seed: int, share: Share) -> Epochs:
+        """The positives in a fresh order, each followed by its fresh negatives."""
+        all_users, all_items = self.interactions.ratings.tocoo().coords
+        # Held-out items can be drawn: sparing them would tell the model which they are.
+        unseen, rows = Unseen(self.interactions.ratings), len(all_users) * (1 + stage.negatives)
+
+        def batches(epoch: int, first_step: int) -> Iterator[Batch]:
+            order = np.random.default_rng((seed, epoch)).permutation(len(all_users))
+            for step, mine in share.steps(rows, stage.batch_size, first_step):
+                draws = np.random.default_rng((seed, epoch, 1, step.start)).random(len(step))
+                places, slots = np.divmod(
+                    np.arange(step.start, step.stop)[mine], 1 + stage.negatives
+                )
+                users, items = all_users[order[places]], all_items[order[places]]
+                choices, positive = unseen.counts[users], slots == 0
+                negatives = unseen.items(users, (draws[mine] * choices).astype(np.int64))
+                items = np.where(positive, items, negatives)
+                kept = positive | (choices > 0)  # a user who has seen everything has no negatives
+                batch = pair_batch(self.model.features, users[kept], items[kept])
+                labels = {self._target: torch.from_numpy(positive[kept]).float()}
+                yield replace(batch, labels=labels, global_rows=len(step))
+
+        return Epochs(rows, batches)
+
+    def evaluate(self, rows: Rows, forward: Forward, thorough: bool) -> Evaluation:
+        if not (self._last and self._last[0] is rows):
+            self._last = rows, HeldOut(rows, self.model, self.interactions, self.context.evaluation)
+        held_out, features = self._last[1], self.model.features
+        metrics = held_out.metrics(
+            lambda *pairs: forward(pair_batch(features, *pairs))[self._target].numpy()
+        )
+        if thorough and rows.dataset:
+            popularity = self.interactions.popularity()
+            baseline = held_out.metrics(lambda _, items: popularity[items])
+            metrics |= {f"popularity_{name}": value for name, value in baseline.items()}
+        return Evaluation(metrics, {"note": held_out.note}, held_out.rows)

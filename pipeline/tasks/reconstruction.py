@@ -1,0 +1,79 @@
+"""Predicting ratings from all of an item's other ratings, or a user's."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from crossfield.models.base import Outputs
+from crossfield.models.collaborative.user_item import ASKED, RATED, Reconstructor
+from crossfield.models.features import Bag, Field
+from crossfield.pipeline.config.train import StageSettings
+from crossfield.pipeline.data.batch import Batch
+from crossfield.pipeline.data.manifest import Dataset
+from crossfield.pipeline.data.user_item.interactions import Ids
+from crossfield.pipeline.tasks.base import Epochs, Forward, Share, TaskContext
+from crossfield.pipeline.tasks.rating import RatingTask
+
+
+class ReconstructionTask(RatingTask):
+    """A training row is all the training ratings of one example: both input and target."""
+
+    model: Reconstructor
+
+    def __init__(self, model: Reconstructor, context: TaskContext) -> None:
+        super().__init__(model, context)
+        self.refuse_row_weights()
+
+    def epochs(self, dataset: Dataset, stage: StageSettings, seed: int, share: Share) -> Epochs:
+        examples = self._history[0].diff().nonzero().flatten()
+
+        def batches(epoch: int, first_step: int) -> Iterator[Batch]:
+            order = np.random.default_rng((seed, epoch)).permutation(len(examples))
+            for step, mine in share.steps(len(examples), stage.batch_size, first_step):
+                rated = self._rated(examples[order[step.start : step.stop][mine]])
+                labels = {self.model.features.target.name: rated.weights}
+                batch = _batch(rated, Bag(rated.ids, rated.lengths))
+                yield replace(batch, labels=labels, global_rows=len(step))  # type: ignore[arg-type]
+
+        return Epochs(len(examples), batches)
+
+    def outputs(self, rows: Batch, forward: Forward) -> Outputs:
+        """Each distinct example is encoded once."""
+        examples, which, counts = torch.unique(
+            rows.bags[self.model.example.name].ids.long(), return_inverse=True, return_counts=True
+        )
+        grouped = which.argsort()
+        asked = Bag(rows.bags[self.model.entry.name].ids[grouped], counts)
+        outputs = forward(_batch(self._rated(examples), asked))
+        return {name: output[grouped.argsort()] for name, output in outputs.items()}
+
+    def side(self, field: Field, ids: Ids) -> Batch:
+        own = torch.tensor(ids, dtype=torch.long)
+        examples, entries = (own, own[:0]) if field == self.model.example else (own[:0], own)
+        return _batch(self._rated(examples), Bag(entries))
+
+    @cached_property
+    def _history(self) -> tuple[Tensor, ...]:
+        """Where each example's entries start, their ids, and their ratings."""
+        matrix = self.interactions.ratings
+        matrix = matrix.T.tocsr() if self.model.by_item else matrix
+        return tuple(
+            map(torch.from_numpy, (matrix.indptr.astype(int), matrix.indices, matrix.data))
+        )
+
+    def _rated(self, examples: Tensor) -> Bag:
+        """The examples' ids, with their ratings as weights."""
+        starts, ids, ratings = self._history
+        lengths = starts[examples + 1] - starts[examples]
+        shifts = (starts[examples] - (lengths.cumsum(0) - lengths)).repeat_interleave(lengths)
+        positions = shifts + torch.arange(shifts.shape[0])
+        return Bag(ids[positions], lengths, ratings[positions])
+
+
+def _batch(rated: Bag, asked: Bag) -> Batch:
+    assert rated.lengths is not None
+    return Batch({RATED: rated, ASKED: asked}, torch.zeros(rated.lengths.shape[0], 0))

@@ -1,1 +1,0 @@
-"""The tasks of a user-item log: rating, reconstruction and ranking."""
