@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from crossfield.pipeline.data.arrays import from_numpy
+from crossfield.pipeline.data.checked import read_table
 from crossfield.pipeline.data.manifest import FIRST_ID, MISSING_ID, UNSEEN_ID, Encoding
 from crossfield.pipeline.data.numbers import bucket, bucket_names, scale
 from crossfield.pipeline.data.raw.side import with_stored_side_files
@@ -100,7 +101,7 @@ class Encoder:
         if vocabulary.file is None:
             nothing = pl.DataFrame(schema={"value": pl.String, "count": pl.Int64})
             return nothing.clear(vocabulary.size)
-        return pl.read_parquet((self.folder / vocabulary.file).read_bytes())
+        return pl.DataFrame(read_table(self.folder / vocabulary.file)).rechunk()
 
     def _labels(self, columns: dict[str, pa.Array]) -> dict[str, pa.Array]:
         """NaN where a label is empty, or the one that it is `given` is not positive."""

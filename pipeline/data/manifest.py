@@ -12,11 +12,13 @@ weighted field; `dense/NAME` (float32, scaled); and `weight` (float32) and `grou
 the schema has those. None holds a null.
 """
 
+import json
 import math
+import zlib
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from crossfield.pipeline.config.schema import Column, LabelKind, Schema
 from crossfield.pipeline.errors import UserError
@@ -30,6 +32,27 @@ Split = Literal["train", "valid", "test"]
 SPLITS: tuple[Split, ...] = ("train", "valid", "test")
 MISSING_ID, UNSEEN_ID, FIRST_ID = 0, 1, 2  # the last is the lowest id of a real value
 ROW_GROUP_ROWS = 8192  # small, since a shuffling loader reads short runs of rows
+
+
+class Sealed(Versioned):
+    """Stored with a `checksum` of its other keys, which version 1 lacks."""
+
+    @model_serializer(mode="wrap", when_used="json")
+    def _seal(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        values: dict[str, Any] = serialize(self)
+        return values | {"checksum": _checksum(values)}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check(cls, values: dict[str, Any]) -> dict[str, Any]:
+        if "checksum" in values and values["checksum"] != _checksum(values):
+            raise ValueError("its checksum differs")
+        return values
+
+
+def _checksum(values: dict[str, Any]) -> int:
+    content = {key: values[key] for key in values if key not in ("checksum", "format_version")}
+    return zlib.crc32(json.dumps(content).encode())
 
 
 class EncodedField(BaseModel):
@@ -85,7 +108,7 @@ class Scaler(BaseModel):
     limit: float | None = None  # on the result's size
 
 
-class Encoding(Versioned):
+class Encoding(Sealed):
     """`encoding/encoding.json`: how raw rows become a model's inputs."""
 
     raw: Schema
@@ -154,12 +177,13 @@ class Tally(BaseModel):
     unseen: dict[str, int] = {}
 
 
-class Manifest(Versioned):
+class Manifest(Sealed):
     digest: str
     shards: dict[Split, list[Shard]]
     notes: list[str] = []  # what a user should know about these rows, shown in a run's summary
     tallies: dict[Split, Tally] = {}
     rejected_rows: int = 0
+    counts: dict[str, int] = {}  # the CRC-32 of each file in `counts/`
 
     @classmethod
     def from_version_1(cls, values: dict[str, Any]) -> dict[str, Any]:

@@ -121,3 +121,44 @@ def test_impossible_splits_are_refused(tmp_path, monkeypatch, data, message):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(UserError, match=message):
         prepare_rows(tmp_path, numbered_rows(5), **{"columns": NUMBERED} | data)
+
+
+def labelled(labels):
+    return [{"y": label, "a": "x"} for label in labels]
+
+
+@pytest.mark.parametrize(
+    ("labels", "cause"),
+    [
+        ([0] * 200 + [1] * 200, "positive in all 40 rows of the test split.*data.split=random"),
+        ([0] * 50 + [1] * 50, "20 rows of the validation and test splits"),
+        ([0] * 320 + [0, 1] * 40, "negative in all 320 rows of the training split"),
+        ([0] * 400, "negative in all 400 rows of the data set"),
+    ],
+)
+def test_one_class_that_chance_cannot_explain_is_refused(tmp_path, labels, cause):
+    with pytest.raises(UserError, match=cause):
+        prepare_rows(tmp_path, labelled(labels))
+
+
+@pytest.mark.parametrize("negative_rate", [1, 0.01])
+def test_a_rare_class_may_miss_a_split(tmp_path, negative_rate):
+    rows = labelled([1] * 10 + [0] * 990)
+    dataset = prepare_rows(tmp_path, rows, negative_rate=negative_rate)
+    assert read_split(dataset, "test")["label"] == [0] * 100
+
+
+def test_a_label_spelt_otherwise_in_one_split_is_shown(tmp_path):
+    test = write_csv(tmp_path / "test.csv", labelled([">9K.", "<=9K."] * 30))
+    columns = {"y": {"role": "label", "positive": ">9K"}, "a": "categorical"}
+    with pytest.raises(UserError, match=r"test.csv spells it '<=9K\.', '>9K\.'; only '>9K' is"):
+        prepare_rows(tmp_path, labelled([">9K", "<=9K"] * 99), columns, test=test)
+
+
+@pytest.mark.parametrize(("other", "cause"), [("valid", "both"), ("path", "its training rows")])
+def test_one_file_cannot_be_two_splits_under_any_name(tmp_path, other, cause):
+    log, test = (write_csv(tmp_path / name, numbered_rows(40)) for name in ("log.csv", "test.csv"))
+    (tmp_path / "link.csv").symlink_to(test)
+    files = {"path": log, "test": test, other: str(tmp_path / "link.csv")}
+    with pytest.raises(UserError, match=cause):
+        prepare(settings_for(tmp_path, **files))

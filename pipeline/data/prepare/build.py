@@ -4,6 +4,7 @@ import contextlib
 import errno
 
 from crossfield.pipeline.data.manifest import Dataset, Manifest, is_prepared
+from crossfield.pipeline.data.prepare.classes import check_classes
 from crossfield.pipeline.data.prepare.counts import count_values
 from crossfield.pipeline.data.prepare.fit import copy_encoding, fit_encoding
 from crossfield.pipeline.data.prepare.inputs import Inputs
@@ -60,11 +61,13 @@ def _build(inputs: Inputs, folder: Location, steps: Steps) -> None:
         notes.append(f"Skipped {rejected:,} malformed rows, which are kept in {folder}/rejected.")
     splitter = plan_splits(steps, data, chunks, given=sources)
 
+    counts = {}
     if earlier and not data.extend_vocabulary:
         encoding = copy_encoding(data, earlier, folder / "encoding")
     else:
         counted = count_values(steps, splitter, chunks, earlier, folder / "counts")
         encoding = fit_encoding(steps, data, counted, earlier, folder / "encoding")
+        counts = {file.name: checksum for file, checksum in counted.partitions.items()}
         if earlier and earlier.counted and not earlier.partitions:
             notes.append("The earlier counts of values that had no id were not there to carry.")
     store_side_files(data, folder / "encoding")
@@ -72,8 +75,15 @@ def _build(inputs: Inputs, folder: Location, steps: Steps) -> None:
     shards, tallies = write_shards(steps, splitter, chunks, encoding, folder)
     if not shards["train"]:
         raise UserError(" ".join([f"{data.path} leaves no rows to train on.", *notes]))
+    for target in encoding.targets:
+        check_classes(inputs, target, tallies)
     manifest = Manifest(
-        digest=folder.name, shards=shards, notes=notes, tallies=tallies, rejected_rows=rejected
+        digest=folder.name,
+        shards=shards,
+        notes=notes,
+        tallies=tallies,
+        rejected_rows=rejected,
+        counts=counts,
     )
     if log:  # this writes encoding.json, with the ratings' scale
         manifest.notes += finish_log(data, log, Dataset(folder, manifest, encoding))

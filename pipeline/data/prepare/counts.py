@@ -4,6 +4,7 @@ Each chore sums a run of chunks and deals its sums into partitions by hash. Each
 summed by one chore, into a file of `<dataset>/counts/` that has a batch for each vocabulary.
 """
 
+import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -36,7 +37,7 @@ NO_COUNTS = pl.DataFrame(schema={"value": pl.String, "count": pl.Int64})
 
 @dataclass(frozen=True)
 class Counted:
-    partitions: list[Location]
+    partitions: dict[Location, int]  # with the CRC-32 of each
     samples: list[Location]  # of the training rows' dense columns
 
 
@@ -56,8 +57,11 @@ def count_values(
     vocabularies = len(splitter.data.counted)
     files = [out / f"part-{partition:05d}.arrow" for partition in range(partitions)]
     merge = partial(_merge, [Location(uri) for uri in sums], vocabularies)
-    steps.run("Merging counts", merge, files if vocabularies else [])
-    return Counted(files, [counter.sample_file(index) for index in range(len(runs))])
+    checksums = steps.run("Merging counts", merge, files if vocabularies else [])
+    return Counted(
+        dict(zip(files, checksums, strict=False)),
+        [counter.sample_file(index) for index in range(len(runs))],
+    )
 
 
 def _load(chunk: Chunk) -> int:
@@ -127,7 +131,7 @@ class _Counter:
         return file.uri
 
 
-def _merge(sums: list[Location], vocabularies: int, partition: int, out: Location) -> None:
+def _merge(sums: list[Location], vocabularies: int, partition: int, out: Location) -> int:
     parts: list[list[pl.DataFrame]] = [[] for _ in range(vocabularies)]
     for file in sums:
         batch = read_batch(file, partition)
@@ -136,6 +140,7 @@ def _merge(sums: list[Location], vocabularies: int, partition: int, out: Locatio
         for of_vocabulary, (start, end) in zip(parts, pairwise(starts.tolist()), strict=True):
             of_vocabulary.append(counts[start:end])
     write_batches(out, (_batch(_summed(of_vocabulary)) for of_vocabulary in parts))
+    return zlib.crc32(out.read_bytes())
 
 
 def _count(column: pa.DictionaryArray) -> pl.DataFrame:

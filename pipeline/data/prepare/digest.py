@@ -10,7 +10,7 @@ from crossfield.pipeline.data.prepare.inputs import Inputs
 from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.storage import Location
 
-RECIPE = 1  # raised by a release that prepares the same input differently
+RECIPE = 2  # raised by a release that prepares the same input differently
 HASHED_BYTES = 64 << 20  # files up to this total are known by their content
 
 

@@ -1,5 +1,6 @@
 """An earlier encoding, which new days are encoded with."""
 
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -7,8 +8,9 @@ import polars as pl
 
 from crossfield.pipeline.config.data import DataSettings
 from crossfield.pipeline.config.schema import FEATURE_ROLES, Schema
+from crossfield.pipeline.data.checked import damaged
 from crossfield.pipeline.data.encoder import Encoder
-from crossfield.pipeline.data.manifest import Encoding, is_prepared
+from crossfield.pipeline.data.manifest import Dataset, Encoding, is_prepared
 from crossfield.pipeline.data.prepare.scratch import read_batch
 from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.runs import Run
@@ -22,6 +24,7 @@ class Earlier:
     folder: Location  # its `encoding/`
     encoding: Encoding
     partitions: dict[Location, int]  # the files of its data set's `counts/`, and their bytes
+    checksums: dict[str, int]  # of those files, by name
 
     @classmethod
     def find(cls, reference: str, workdir: str) -> Earlier:
@@ -33,8 +36,11 @@ class Earlier:
         elif not any((home / name).exists() for name in ("manifest.json", "export.json")):
             raise UserError(f"data.vocabulary_from: {home} is no finished data set, run or export.")
         counts = (dataset / "counts").entries() if is_prepared(dataset) else []
+        checksums = Dataset.open(dataset).manifest.counts if counts else {}
         partitions = {file: info.size for file, info in counts if file.name.startswith("part-")}
-        return cls(home / "encoding", Encoding.read(home / "encoding"), partitions)
+        if lost := checksums.keys() - {file.name for file in partitions}:
+            raise damaged(dataset / "counts" / min(lost))
+        return cls(home / "encoding", Encoding.read(home / "encoding"), partitions, checksums)
 
     @property
     def counted(self) -> list[str]:
@@ -65,6 +71,8 @@ class Earlier:
 
     def counts(self, source: Location) -> Iterator[pl.DataFrame]:
         """Of each vocabulary in turn."""
+        if self.checksums and zlib.crc32(source.read_bytes()) != self.checksums.get(source.name):
+            raise damaged(source)
         for index, name in enumerate(self.counted):
             if self.partitions:
                 yield pl.DataFrame(read_batch(source, index))

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-import pyarrow.parquet as pq
 
 from crossfield.pipeline.config.data import DataSettings
 from crossfield.pipeline.config.schema import Schema
 from crossfield.pipeline.data.arrays import to_numpy
+from crossfield.pipeline.data.checked import write_table
 from crossfield.pipeline.data.manifest import (
     UNSEEN_ID,
     EncodedField,
@@ -33,7 +33,7 @@ def fit_encoding(
     steps: Steps, data: DataSettings, counted: Counted, earlier: Earlier | None, out: Location
 ) -> Encoding:
     """Writes the vocabularies into `out`. An earlier encoding's ids and scalers are kept."""
-    choose = partial(_write_vocabulary, data, counted.partitions, earlier, out)
+    choose = partial(_write_vocabulary, data, [*counted.partitions], earlier, out)
     stored = steps.run("Choosing values", choose, data.counted, unit="features")
     vocabularies = {name: Vocabulary(**v) for name, v in zip(data.counted, stored, strict=True)}
     for name in data.fields.values():
@@ -103,8 +103,7 @@ def _write_vocabulary(
     vocabulary = pl.concat([pl.DataFrame({"value": old, "count": old_counts}), new])
 
     file_name = f"vocabularies/{index}.parquet"
-    with (out / file_name).writing() as stream:
-        pq.write_table(vocabulary.to_arrow(), stream, use_dictionary=False, write_statistics=False)
+    write_table(vocabulary.to_arrow(), out / file_name, use_dictionary=False)
     digest = hashlib.sha256(stable_hash(vocabulary["value"]).data).hexdigest()[:16]
     stored = Vocabulary(size=len(vocabulary), file=file_name, digest=digest)
     if earlier:

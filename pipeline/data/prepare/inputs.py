@@ -1,11 +1,13 @@
 """What a preparation reads, checked before any work is done."""
 
+import os
+import stat
 from dataclasses import dataclass
 from functools import cached_property
 
 from crossfield.pipeline.config.data import DataSettings
 from crossfield.pipeline.config.schema import FEATURE_ROLES
-from crossfield.pipeline.data.manifest import Split
+from crossfield.pipeline.data.manifest import SPLITS, Split
 from crossfield.pipeline.data.prepare.earlier import Earlier
 from crossfield.pipeline.data.raw.files import find_files
 from crossfield.pipeline.data.raw.pieces import Piece, plan_pieces
@@ -49,14 +51,25 @@ def split_files(data: DataSettings) -> dict[Split, list[Location]]:
     """Validation and test files that lie in the log's folder are no part of the log."""
     paths: dict[Split, str | None] = {"train": data.path, "valid": data.valid, "test": data.test}
     files = {split: find_files(path) for split, path in paths.items() if path}
-    held_out = {*files.get("valid", ()), *files.get("test", ())}
-    files["train"] = [file for file in files["train"] if file not in held_out]
+    valid, test = ({_identity(f): f for f in files.get(split, ())} for split in SPLITS[1:])
+    if both := [file for identity, file in valid.items() if identity in test]:
+        raise UserError(
+            f"{both[0]} is in both data.valid and data.test, so the model would be tested on the "
+            "rows that chose it. Unset data.valid, or give it other files."
+        )
+    if held_out := valid | test:
+        files["train"] = [file for file in files["train"] if _identity(file) not in held_out]
     if not files["train"]:
         raise UserError(
             "Every file of data.path is also in data.valid or data.test, so the model would be "
             "judged on its training rows. Unset those two, or give them other files."
         )
     return files
+
+
+def _identity(file: Location) -> object:
+    """The same for every link to a file."""
+    return os.stat(file.uri)[stat.ST_INO : stat.ST_DEV + 1] if file.is_local else file
 
 
 def _check(data: DataSettings) -> None:

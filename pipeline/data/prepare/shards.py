@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from crossfield.pipeline.data.arrays import to_numpy
+from crossfield.pipeline.data.checked import write_table
 from crossfield.pipeline.data.encoder import Encoder
 from crossfield.pipeline.data.manifest import (
     MISSING_ID,
@@ -112,14 +112,12 @@ def _write(table: pa.Table, file: Location) -> None:
         for field in schema
         if field.name.startswith("ids/")
     ]
-    with file.writing() as stream:
-        pq.write_table(
-            pa.Table.from_arrays(table.columns, schema=schema),
-            stream,
-            row_group_size=ROW_GROUP_ROWS,
-            compression="none",
-            use_dictionary=False,
-            write_statistics=False,
-            write_batch_size=ROW_GROUP_ROWS,
-            column_encoding=dict.fromkeys(packed, "DELTA_BINARY_PACKED"),
-        )
+    write_table(
+        pa.Table.from_arrays(table.columns, schema=schema),
+        file,
+        ROW_GROUP_ROWS,
+        compression="none",
+        use_dictionary=False,
+        write_batch_size=ROW_GROUP_ROWS,
+        column_encoding=dict.fromkeys(packed, "DELTA_BINARY_PACKED"),
+    )

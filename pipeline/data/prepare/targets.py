@@ -50,7 +50,9 @@ def fitted(target: EncodedTarget, summaries: Sequence[Summary]) -> EncodedTarget
     lowest, highest = _column(summaries, "lowest").min(), _column(summaries, "highest").max()
     spread = np.sqrt(squares / weight) if lowest < highest else 0
     scale = {"mean": mean, "spread": spread or 1, "lowest": lowest, "highest": highest}
-    return EncodedTarget(**target.model_dump() | scale | {"measured": True})
+    # Rounded as a model would, so that it does not matter how the rows were cut into shards.
+    rounded = {key: float(np.float32(value)) for key, value in scale.items()}
+    return target.model_copy(update=rounded | {"measured": True})
 
 
 def _column(summaries: Sequence[Summary], key: str) -> np.ndarray:

@@ -1,12 +1,12 @@
 """Side files: tables of users or items, joined to the log by key."""
 
-import io
 from collections.abc import Sequence
 from functools import lru_cache
 
 import polars as pl
 
 from crossfield.pipeline.config.schema import FEATURE_ROLES, Column, Schema, SideFile
+from crossfield.pipeline.data.checked import read_table, write_table
 from crossfield.pipeline.data.raw.blocks import BLOCK_BYTES
 from crossfield.pipeline.data.raw.pieces import plan_pieces
 from crossfield.pipeline.data.raw.rows import read_rows
@@ -46,9 +46,7 @@ def settle[S: Schema](schema: S, files: Sequence[Location]) -> S:
 def store_side_files(schema: Schema, encoding_folder: Location) -> None:
     """Only the columns that are joined: the rest of a users file does not belong in a model."""
     for name in schema.side_files:
-        content = io.BytesIO()
-        side_table(schema, name).write_parquet(content)
-        (encoding_folder / f"{name}{_STORED}").write_bytes(content.getbuffer())
+        write_table(side_table(schema, name).to_arrow(), encoding_folder / f"{name}{_STORED}")
 
 
 def with_stored_side_files[S: Schema](schema: S, encoding_folder: Location) -> S:
@@ -120,7 +118,7 @@ def _schema_of(side: SideFile, schema: Schema) -> Schema:
 
 @lru_cache(maxsize=16)
 def _read_stored(file: Location, version: object) -> pl.DataFrame:
-    return pl.read_parquet(file.read_bytes()).rechunk()
+    return pl.DataFrame(read_table(file)).rechunk()
 
 
 @lru_cache(maxsize=16)

@@ -10,6 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from crossfield.pipeline.config.data import DataSettings
+from crossfield.pipeline.data.checked import read_table
 from crossfield.pipeline.data.encoder import Encoder
 from crossfield.pipeline.data.manifest import SPLITS, Dataset, Split
 from crossfield.pipeline.data.prepare.scratch import Steps
@@ -17,7 +18,7 @@ from crossfield.pipeline.data.prepare.stage import Rejects
 from crossfield.pipeline.data.raw.pieces import Piece
 from crossfield.pipeline.data.raw.reader import read_piece
 from crossfield.pipeline.data.user_item.assign import assign
-from crossfield.pipeline.data.user_item.interactions import Interactions, read_table
+from crossfield.pipeline.data.user_item.interactions import Interactions
 from crossfield.pipeline.data.user_item.published import store_negatives
 from crossfield.pipeline.data.user_item.titles import store_titles
 from crossfield.pipeline.errors import UserError

@@ -9,12 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
+from crossfield.pipeline.data.checked import read_table, write_table
 from crossfield.pipeline.data.manifest import FIRST_ID, Dataset, Encoding, Split
-from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.storage import Location
 
 HISTORY_FILE = "history.parquet"
@@ -94,19 +93,6 @@ class Interactions:
 def matrix_shape(encoding: Encoding) -> tuple[int, int]:
     sizes = {field.name: field.size for field in encoding.fields}
     return sizes[encoding.raw.named("user")[0]], sizes[encoding.raw.named("item")[0]]
-
-
-def read_table(file: Location, columns: list[str] | None = None) -> pa.Table:
-    try:
-        with file.open_read() as stream:
-            return pq.ParquetFile(stream).read(columns)
-    except (FileNotFoundError, pa.ArrowInvalid) as error:
-        raise UserError(f"{file} is missing or damaged.") from error
-
-
-def write_table(table: pa.Table, file: Location) -> None:
-    with file.writing() as stream:
-        pq.write_table(table, stream, compression="lz4")
 
 
 def _pattern(matrix: csr_array) -> csr_array:

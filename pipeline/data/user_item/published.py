@@ -6,11 +6,12 @@
 import numpy as np
 import polars as pl
 
+from crossfield.pipeline.data.checked import read_table, write_table
 from crossfield.pipeline.data.encoder import Encoder
 from crossfield.pipeline.data.manifest import FIRST_ID, Dataset
 from crossfield.pipeline.data.raw.files import find_files
 from crossfield.pipeline.data.raw.streams import container_of, open_text
-from crossfield.pipeline.data.user_item.interactions import Ids, Pairs, read_table, write_table
+from crossfield.pipeline.data.user_item.interactions import Ids, Pairs
 from crossfield.pipeline.errors import UserError
 
 NEGATIVES_FILE = "test_negatives.parquet"

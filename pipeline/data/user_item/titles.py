@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from crossfield.pipeline.data.checked import read_table, write_table
 from crossfield.pipeline.data.encoder import Encoder
-from crossfield.pipeline.data.user_item.interactions import read_table, write_table
 from crossfield.pipeline.storage import Location
 
 TITLES_FILE = "titles.parquet"

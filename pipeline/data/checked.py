@@ -1,0 +1,102 @@
+"""Parquet files that carry checksums of all their bytes, so that damage is never read as data.
+
+Parquet's own page checksums leave out the page headers and the footer. Here the footer's metadata
+holds a seal: where each row group ends and its CRC-32, and then the CRC-32 of the footer itself.
+A reader fetches and checks only the row groups that it wants.
+"""
+
+import re
+import zlib
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.storage import Location
+
+_KEY = b"crossfield"
+_SEAL = re.compile(rb"crc32=([0-9a-f]+)")
+_ENTRY = np.dtype([("end", ">u8"), ("crc", ">u4")])
+_TAIL = 8  # the footer's length, and PAR1
+
+
+def damaged(file: Location) -> UserError:
+    return UserError(
+        f"{file} is missing or damaged. Restore it from a copy. If it is a data set's, you can "
+        "also delete that set's folder, and it will be prepared again."
+    )
+
+
+def write_table(table: pa.Table, file: Location, group_rows: int = 1 << 20, **options: Any) -> None:
+    """`options` are those of Arrow's `ParquetWriter`."""
+    starts = range(0, max(len(table), 1), group_rows)
+    entries, sink = np.zeros(len(starts) + 1, _ENTRY), pa.BufferOutputStream()
+    blank = entries.tobytes().hex().encode()
+    with pq.ParquetWriter(sink, table.schema, write_statistics=False, **options) as writer:
+        for group, start in enumerate(starts):
+            writer.write_table(table.slice(start, group_rows), group_rows)
+            entries["end"][group] = sink.tell()
+        writer.add_key_value_metadata({_KEY: b"crc32=" + blank})
+    content = memoryview(sink.getvalue())
+    entries["end"][-1] = len(content)
+    *groups, last = (content[a:b] for a, b in pairwise([0, *entries["end"].tolist()]))
+    before, _, after = bytes(last).rpartition(b"crc32=" + blank)
+    entries["crc"] = [*map(zlib.crc32, groups), zlib.crc32(before + b"crc32=" + after)]
+    with file.writing() as stream:
+        stream.write(content[: -len(last)])
+        stream.write(before + b"crc32=" + entries.tobytes().hex().encode() + after)
+
+
+def read_table(
+    file: Location, columns: Sequence[str] | None = None, rows: range | None = None
+) -> pa.Table:
+    """These rows, as far as the file has them. One of format version 1 has no seal to check."""
+    try:
+        with file.open_read() as stream:
+            metadata, entries = _read_footer(stream)
+            sizes = [metadata.row_group(i).num_rows for i in range(metadata.num_row_groups)]
+            bounds = np.cumsum([0, *sizes])
+            rows = range(bounds[-1]) if rows is None else rows
+            groups = np.flatnonzero((bounds[:-1] < rows.stop) & (bounds[1:] > rows.start)).tolist()
+            source = _fetch(stream, entries, groups) if groups and entries is not None else stream
+            parquet = pq.ParquetFile(source, metadata=metadata, pre_buffer=False)
+            table = parquet.read_row_groups(groups, columns, use_threads=False)
+    except (FileNotFoundError, ValueError) as error:
+        raise damaged(file) from error
+    return table.slice(rows.start - bounds[groups[0]], len(rows)) if groups else table
+
+
+def _read_footer(stream: pa.NativeFile) -> tuple[pq.FileMetaData, np.ndarray | None]:
+    size = stream.size()
+    length = int.from_bytes(stream.read_at(4, max(size - _TAIL, 0)), "little") + _TAIL
+    if length > size:
+        raise ValueError("the footer is longer than the file")
+    footer, entries = stream.read_at(length, size - length), None
+    if seal := max(_SEAL.finditer(footer), key=re.Match.start, default=None):
+        entries = np.frombuffer(bytes.fromhex(seal[1].decode()), _ENTRY)
+        crc = zlib.crc32(footer[: seal.start(1)] + footer[seal.end(1) :])
+        if entries[-1].tolist() != (size, crc) or entries["end"][-2] != size - length:
+            raise ValueError("the footer's checksum differs")
+    try:
+        metadata = pq.read_metadata(pa.BufferReader(footer))
+    except OSError as error:  # from memory, so no fault of the storage
+        raise ValueError("the footer cannot be parsed") from error
+    if entries is None and _KEY in (metadata.metadata or {}):
+        raise ValueError("the seal cannot be parsed")
+    return metadata, entries
+
+
+def _fetch(stream: pa.NativeFile, entries: np.ndarray, groups: list[int]) -> pa.BufferReader:
+    """A copy of the file with only these consecutive groups filled in. The rest takes no memory."""
+    bounds = [0, *entries["end"].tolist()]
+    content = np.empty(stream.size(), np.uint8)
+    stream.seek(bounds[groups[0]])
+    stream.readinto(content[bounds[groups[0]] : bounds[groups[-1] + 1]])
+    for group in groups:
+        if zlib.crc32(content[bounds[group] : bounds[group + 1]].data) != entries["crc"][group]:
+            raise ValueError("a row group's checksum differs")
+    return pa.BufferReader(pa.py_buffer(content))
