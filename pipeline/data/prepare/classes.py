@@ -7,6 +7,7 @@ from crossfield.pipeline.data.manifest import EncodedTarget, Split, Tally
 from crossfield.pipeline.data.prepare.inputs import PIECE_BYTES, Inputs
 from crossfield.pipeline.data.raw.pieces import plan_pieces
 from crossfield.pipeline.data.raw.reader import read_piece
+from crossfield.pipeline.data.raw.values import as_text
 from crossfield.pipeline.errors import UserError
 
 LEAST_CHANCE = 1e-4
@@ -57,7 +58,7 @@ def _causes(inputs: Inputs, name: str, split: Split, has_others: bool) -> str:
         with contextlib.suppress(UserError, LookupError, StopIteration):  # its cells are elsewhere
             piece = plan_pieces([file], data, PIECE_BYTES, keep=[name])[place]
             cells = next(read_piece(piece, data, lambda _: None))[f"keep/{name}"].drop_nulls()
-            texts = sorted(cells.value_counts(sort=True).to_series().head(5))
+            texts = sorted(as_text(cells).value_counts(sort=True).to_series().head(5))
             causes += f" {file} spells it {', '.join(map(repr, texts))}; only {rule} is positive."
     from_log = split not in inputs.files or (split == "train" and len(inputs.files) < 3)
     if has_others and from_log and data.split == "order":
