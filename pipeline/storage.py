@@ -88,9 +88,13 @@ class Location:
         file_system, path = self.resolve()
         return file_system.open_input_file(path)
 
-    def open_write(self) -> pa.NativeFile:
+    def open_write(self) -> contextlib.AbstractContextManager[pa.NativeFile]:
         self.parent.mkdir()
         file_system, path = self.resolve()
+        if file_system.type_name == "s3":
+            from crossfield.pipeline.s3_upload import uploading  # boto3 is slow to import
+
+            return uploading(path, file_system.region)
         return file_system.open_output_stream(path, compression=None)
 
     def read_bytes(self) -> bytes:
@@ -103,6 +107,10 @@ class Location:
 
         As in a plain write, a link is followed and the file's permissions stay.
         """
+        if self.resolve()[0].type_name == "s3":  # there an unfinished upload is such a draft
+            with self.open_write() as stream:
+                yield stream
+            return
         target = Location(os.path.realpath(self.uri)) if self.is_local else self
         draft = target.parent / f".{target.name}.{uuid.uuid4().hex}.tmp"
         try:

@@ -10,6 +10,10 @@ from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.storage import Location
 
 
+class LaterVersion(UserError):
+    """A file that is not damaged, but written by a later release."""
+
+
 class Versioned(BaseModel):
     format_version: int = FORMAT_VERSION
 
@@ -27,7 +31,7 @@ def read_versioned[Stored: Versioned](kind: type[Stored], file: Location) -> Sto
     try:
         values = json.loads(file.read_bytes())
         if (version := values.pop("format_version")) > FORMAT_VERSION:
-            raise UserError(
+            raise LaterVersion(
                 f"{file} has format version {version}, and this Crossfield "
                 f"reads up to {FORMAT_VERSION}. Upgrade Crossfield."
             )

@@ -31,10 +31,11 @@ class RunWeights:
     def chunks(self, block: Block) -> Iterator[Tensor]:
         """The block's rows in order, a bounded number at a time."""
         step = math.ceil(CHUNK_NUMBERS / block.width)
-        for vocabulary, size in block.sizes().items():
-            for start in range(0, size, step):
-                rows = range(start, min(start + step, size))
-                yield self.checkpoint.read_table(block.table, vocabulary, rows).float()
+        vocabularies = list(block.sizes())
+        for start in range(0, block.rows, step):
+            yield self.checkpoint.read_stacked(
+                block.table, vocabularies, range(start, start + step)
+            )
 
     def tables(self, model: Model) -> Iterator[tuple[Block, Matrix]]:
         for block in plan_blocks(model.tables):

@@ -3,9 +3,7 @@
 import time
 from pathlib import Path
 
-import boto3
 import pytest
-from moto.server import ThreadedMotoServer
 
 from crossfield.jobs.parallel import map_on_threads
 from crossfield.jobs.prepare import prepare
@@ -14,28 +12,10 @@ from crossfield.pipeline.config.settings import RaySettings
 from crossfield.pipeline.data.prepare import digest
 from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.parallel import stop_if_abandoned
-from crossfield.pipeline.storage import Location
 from tests.prepare.support import contents, numbered_rows, settings_for, small_chores, write_csv
 
 COLUMNS = {"y": "label", "a": "categorical", "n": {"role": "dense", "bucket": True}}
 ON_RAY = {"ray": RaySettings(address="local")}
-
-
-@pytest.fixture
-def bucket(monkeypatch):
-    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
-    server.start()
-    for name, value in {
-        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{server.get_host_and_port()[1]}",
-        "AWS_ACCESS_KEY_ID": "test",
-        "AWS_SECRET_ACCESS_KEY": "test",
-        "AWS_DEFAULT_REGION": "us-east-1",
-        "AWS_EC2_METADATA_DISABLED": "true",
-    }.items():
-        monkeypatch.setenv(name, value)
-    boto3.client("s3").create_bucket(Bucket="preparation")
-    yield Location("s3://preparation")
-    server.stop()
 
 
 def test_ray_on_s3_gives_what_one_process_gives_on_disk(tmp_path, bucket, monkeypatch):
@@ -58,7 +38,7 @@ def test_ray_on_s3_gives_what_one_process_gives_on_disk(tmp_path, bucket, monkey
 
         day = bucket / "log" / "day_10.csv"
         day.write_bytes(day.read_bytes().replace(b"1,v4,200", b"1,v4,2x0"))
-        with pytest.raises(UserError, match=r"^s3://preparation/log/day_10.csv, line 81: "):
+        with pytest.raises(UserError, match=rf"^{bucket}/log/day_10.csv, line 81: "):
             prepare(settings)
 
 

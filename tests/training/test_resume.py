@@ -125,7 +125,7 @@ def test_sigterm_saves_and_stops(tmp_path):
 def test_a_damaged_checkpoint_falls_back_and_says_so(tmp_path, damage):
     run = crashed_run(tmp_path, *LONG, "model.name=fm")
     newest = max(Path(run.checkpoints().uri).iterdir())
-    file = newest / "checkpoint.json" if damage == "record" else next(newest.glob("*.distcp"))
+    file = newest / "checkpoint.json" if damage == "record" else next(newest.glob("*.safetensors"))
     content = bytearray(file.read_bytes())
     content[len(content) // 2] ^= 1
     file.write_bytes(content if damage == "flip" else content[:100])
