@@ -41,11 +41,20 @@ class Run:
         """From a run's folder, or its name under `workdir`."""
         runs = Location.of(workdir) / "runs"
         for folder in (Location.of(reference), runs / reference):
-            if (folder / "run.json").exists():
+            if cls(folder).record_file.exists():
                 return cls(folder)
         names = [folder.name for folder, _ in runs.entries()]
         hint = suggestion(reference, names) if names else "Give its folder, <workdir>/runs/NAME."
         raise UserError(f"There is no run {reference}. {hint}")
+
+    @property
+    def record_file(self) -> Location:
+        """Written once the run has all else that it starts with."""
+        return self.folder / "run.json"
+
+    @property
+    def result_file(self) -> Location:
+        return self.folder / "result.json"
 
     @property
     def encoding(self) -> Location:
@@ -61,7 +70,7 @@ class Run:
         return self.folder / "checkpoints" / stage
 
     def record(self) -> RunRecord:
-        return read_versioned(RunRecord, self.folder / "run.json")
+        return read_versioned(RunRecord, self.record_file)
 
     def model_choice(self) -> ModelChoice:
         """The run's model; a user's own is loaded from the run's copy."""
@@ -74,5 +83,5 @@ class Run:
 
     def result(self) -> dict[str, Any] | None:
         """What `train --json` printed; None until the run has finished."""
-        file = self.folder / "result.json"
+        file = self.result_file
         return json.loads(file.read_bytes()) if file.exists() else None

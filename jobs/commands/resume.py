@@ -11,7 +11,8 @@ def command(
 ) -> None:
     """Continue a stopped run from its last checkpoint."""
     from crossfield.jobs.training import torchrun
-    from crossfield.jobs.training.job import resume, resumed_settings
+    from crossfield.jobs.training.job import resume
+    from crossfield.jobs.training.opening import resumed_settings
     from crossfield.jobs.training.summary import summary
     from crossfield.pipeline.config.load import parse_overrides
     from crossfield.pipeline.runs import Run

@@ -11,7 +11,8 @@ from crossfield.jobs.compare.report import leaderboard_markdown, leaderboard_png
 from crossfield.jobs.prepare import prepare
 from crossfield.jobs.ray.cluster import cluster_session
 from crossfield.jobs.training.fingerprint import fingerprint, short_digest
-from crossfield.jobs.training.job import check_against_data, resume, train
+from crossfield.jobs.training.job import resume, train
+from crossfield.jobs.training.opening import check_against_data
 from crossfield.pipeline.config.base import FORMAT_VERSION
 from crossfield.pipeline.config.load import flatten, load_settings
 from crossfield.pipeline.config.model import model_settings
@@ -19,6 +20,7 @@ from crossfield.pipeline.config.settings import Settings
 from crossfield.pipeline.data.manifest import Dataset
 from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.events import Listener, Notice, ignore
+from crossfield.pipeline.ownership import owning
 from crossfield.pipeline.runs import Run
 from crossfield.pipeline.storage import Location
 from crossfield.pipeline.tracking.session import tracking_session
@@ -54,7 +56,7 @@ def compare(
         name = f"{title}-{short_digest(sorted(str(run.name) for run in plan))}"
         folder = Location.of(first.workdir) / COMPARISONS / name
         values = {"models": ",".join(labels), "seeds": seeds}
-        with track_folder(folder, "compare", first, datasets[0], values) as tracker:
+        with owning(folder), track_folder(folder, "compare", first, datasets[0], values) as tracker:
             results: dict[str, list[dict[str, Any]]] = {}
             for number, (settings, dataset) in enumerate(
                 zip(plan, datasets * seeds, strict=True), 1
@@ -114,13 +116,12 @@ def _named(settings: Settings, dataset: Dataset) -> Settings:
     named = settings.model_copy(update={"name": stem})
     for number in itertools.count(2):
         run = _run_of(named)
-        if not run.folder.exists():
+        if not run.record_file.exists():
             break
         # `resume` may have changed its settings since it was named.
-        if (run.folder / "run.json").exists():
-            own = run.record().settings.model_copy(update={"model": run.model_choice()})
-            if fingerprint(own, dataset) == digest:
-                break
+        own = run.record().settings.model_copy(update={"model": run.model_choice()})
+        if fingerprint(own, dataset) == digest:
+            break
         named = settings.model_copy(update={"name": f"{stem}-{number}"})
     return named
 
@@ -137,7 +138,7 @@ def _result(
         listener(Notice(f"{place} has already finished"))
         return result
     listener(Notice(place))
-    if not run.folder.exists():
+    if not run.record_file.exists():
         return train(settings, listener, parent_run_id=parent, prepared=dataset)
     current = flatten({"tracking": dict(settings.tracking), "ray": dict(settings.ray)})
     return resume(run, [f"{key}={json.dumps(value)}" for key, value in current.items()], listener)

@@ -1,5 +1,6 @@
 """Starts or continues a search, and keeps its best config."""
 
+import contextlib
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -10,7 +11,7 @@ from crossfield.jobs.prepare import prepare
 from crossfield.jobs.ray.cluster import cluster_session, in_job_folder
 from crossfield.jobs.ray.session import ray_session
 from crossfield.jobs.training.fingerprint import all_settings, fingerprint, short_digest
-from crossfield.jobs.training.job import check_against_data
+from crossfield.jobs.training.opening import check_against_data
 from crossfield.jobs.tune.record import Search, Trial
 from crossfield.jobs.tune.report import trials_markdown
 from crossfield.jobs.tune.space import default_space, extremes_of, read_space, with_values
@@ -19,6 +20,7 @@ from crossfield.pipeline.config.model import model_settings
 from crossfield.pipeline.config.settings import Settings
 from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.events import Listener, Notice, Working, ignore
+from crossfield.pipeline.ownership import owning
 from crossfield.pipeline.runs import Run
 from crossfield.pipeline.storage import Location
 from crossfield.pipeline.tracking.session import Session, tracking_session
@@ -50,12 +52,12 @@ def tune(
         space = space or default_space(settings, dataset, overrides)
         if not space:
             raise UserError("The overrides fix all that would be searched. Give a --space file.")
-        folder, search = _open(
-            settings, Search(fingerprint=fingerprint(settings, dataset), space=space)
-        )
-
-        values = all_settings(settings) | {"space": search.model_dump()["space"]}
-        with track_folder(folder, "tune", settings, dataset, values) as tracker:
+        wanted = Search(fingerprint=fingerprint(settings, dataset), space=space)
+        values = all_settings(settings) | {"space": wanted.model_dump()["space"]}
+        with (
+            _owned(settings, wanted) as (folder, search),
+            track_folder(folder, "tune", settings, dataset, values) as tracker,
+        ):
             if len(search.trials) < trials:
                 _continue(search, trials, settings, folder, tracker.key, session, listener)
             if not search.ranked():
@@ -67,19 +69,21 @@ def tune(
     return result | {"mlflow_run_id": tracker.mlflow_run_id}
 
 
-def _open(settings: Settings, wanted: Search) -> tuple[Location, Search]:
+@contextlib.contextmanager
+def _owned(settings: Settings, wanted: Search) -> Iterator[tuple[Location, Search]]:
     digest = short_digest(wanted.model_dump(include={"fingerprint", "space"}))
     name = settings.name or f"tune-{settings.model.short_name}-{digest}"
     folder = Location.of(settings.workdir) / SEARCHES / name
-    if not (folder / "search.json").exists():
-        write_versioned(wanted, folder / "search.json")
-    search = read_versioned(Search, folder / "search.json")
-    if (search.fingerprint, search.space) != (wanted.fingerprint, wanted.space):
-        raise UserError(
-            f"The search {name} has other settings, data or another space. "
-            "Repeat its command to continue it, or give another name."
-        )
-    return folder, search
+    with owning(folder):
+        if not (folder / "search.json").exists():
+            write_versioned(wanted, folder / "search.json")
+        search = read_versioned(Search, folder / "search.json")
+        if (search.fingerprint, search.space) != (wanted.fingerprint, wanted.space):
+            raise UserError(
+                f"The search {name} has other settings, data or another space. "
+                "Repeat its command to continue it, or give another name."
+            )
+        yield folder, search
 
 
 def _continue(

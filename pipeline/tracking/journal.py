@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import time
 import uuid
 from typing import Any
@@ -43,22 +42,26 @@ class Journal:
         earlier, size = read_journal(folder)
         self.key: str = earlier[0]["key"] if earlier else uuid.uuid4().hex
         self._next_upload = 0.0
+        self._kept = size  # on a disk, the bytes that need no writing again
+        self._content = bytearray()
         if self._file.is_local:
             folder.mkdir()
-            if self._file.exists():
-                os.truncate(self._file.uri, size)
-        else:
-            self._content = bytearray(self._file.read_bytes()[:size] if size else b"")
+        elif size:
+            self._content += self._file.read_bytes()[:size]
 
     def write(self, kind: str, **values: Any) -> None:
         record = {"kind": kind, "time": time.time_ns() // 1_000_000, **redact_values(values)}
-        line = json.dumps(record).encode() + b"\n"
-        if self._file.is_local:
-            with open(self._file.uri, "ab") as stream:
-                stream.write(line)
-            return
-        self._content += line
-        if kind != "Trained" or time.monotonic() >= self._next_upload:
-            with contextlib.suppress(OSError):  # the next upload holds these records too
+        self._content += json.dumps(record).encode() + b"\n"
+        with contextlib.suppress(OSError):  # as on a full disk; the next write holds this too
+            if self._file.is_local:
+                self._append()
+            elif kind != "Trained" or time.monotonic() >= self._next_upload:
+                self._next_upload = time.monotonic() + SECONDS_BETWEEN_UPLOADS
                 self._file.write_bytes(bytes(self._content))
-            self._next_upload = time.monotonic() + SECONDS_BETWEEN_UPLOADS
+
+    def _append(self) -> None:
+        with open(self._file.uri, "ab") as stream:
+            stream.truncate(self._kept)  # drops a line that was half written
+            stream.write(self._content)
+        self._kept += len(self._content)
+        self._content.clear()

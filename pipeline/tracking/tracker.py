@@ -13,6 +13,7 @@ from crossfield.pipeline.config.base import FORMAT_VERSION
 from crossfield.pipeline.config.settings import Settings
 from crossfield.pipeline.data.manifest import SPLITS, Dataset
 from crossfield.pipeline.events import Event, Working
+from crossfield.pipeline.ownership import TakenOver
 from crossfield.pipeline.package import PACKAGE
 from crossfield.pipeline.runs import Run
 from crossfield.pipeline.storage import Location
@@ -79,6 +80,8 @@ def track_folder(
         session.follow(folder)
         try:
             yield tracker
+        except TakenOver:
+            raise  # the journal is the new owner's
         except KeyboardInterrupt, SystemExit:
             journal.write("Closed", status="stopped")
             raise

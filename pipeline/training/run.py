@@ -50,7 +50,7 @@ def _start(
         trainer.progress = last.record.progress
     elif stage.settings.init_from:
         earlier = Run.find(stage.settings.init_from, workdir)
-        trainer.sharded.load(best_checkpoint(earlier.checkpoints()), optimizers=True)
+        trainer.sharded.load(best_checkpoint(earlier.checkpoints(), shared=True), optimizers=True)
     else:
         for checkpoint in pretrained:
             trainer.sharded.load_shared_tables(checkpoint)

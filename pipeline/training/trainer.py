@@ -76,6 +76,9 @@ class Trainer:
         """Train from `progress` until the schedule ends, with a checkpoint at each validation."""
         progress, listener = self.progress, self._session.listener
         listener(self._started())
+        if progress.best_step is not None and not progress.best_metrics:  # the best was damaged
+            metrics = progress.best_metrics = self.evaluate("valid", thorough=False).metrics
+            listener(Evaluated(self._stage.name, progress.step, "valid", metrics, best=True))
         warm_at = progress.step + WARM_UP_STEPS
         feeds = self._meter.timed(self._feeds(progress.step))
         while not self.schedule.is_over(progress):

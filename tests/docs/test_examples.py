@@ -17,7 +17,7 @@ import typer
 
 from crossfield.jobs.cli import build_app
 from crossfield.jobs.ray.submit_package import COMMANDS as SUBMITTED
-from crossfield.jobs.training.job import resumed_settings
+from crossfield.jobs.training.opening import resumed_settings
 from crossfield.jobs.tune.space import extremes_of, read_space
 from crossfield.pipeline.config.load import load_settings
 from crossfield.pipeline.config.model import model_settings

@@ -194,6 +194,6 @@ def test_a_torn_line_is_dropped_and_a_later_format_refused(tmp_path):
     journal.write("Closed")
     assert journal.key == "first"
     assert [record["kind"] for record in read_journal(run.folder)[0]] == ["Opened", "Closed"]
-    journal.write("Opened", format_version=2)
+    journal.write("Opened", format_version=99)
     with pytest.raises(UserError, match="Upgrade Crossfield"):
         read_journal(run.folder)

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from crossfield.jobs.training.job import resume, train
-from crossfield.pipeline.checkpoints.store import saved_checkpoints
+from crossfield.pipeline.checkpoints.store import best_checkpoint, saved_checkpoints
 from crossfield.pipeline.errors import Stopped, UserError
 from crossfield.pipeline.events import Evaluated, Notice, StageStarted, Trained
 from crossfield.pipeline.runs import Run
@@ -215,3 +215,64 @@ def test_a_name_is_never_reused(tmp_path):
     train_small(tmp_path, "name=first", "model.name=lr")
     with pytest.raises(UserError, match="already a run"):
         train_small(tmp_path, "name=first", "model.name=lr")
+
+
+@pytest.mark.parametrize(
+    "key", ["train.tables.embeding.lr", "train.stages.fm.epochs", "train.negatives"]
+)
+def test_a_key_that_would_do_nothing_is_refused(tmp_path, key):
+    run = crashed_run(tmp_path, *LONG, "model.name=fm", step=14)
+    with pytest.raises(UserError, match=key.removesuffix(".lr").removesuffix(".epochs")):
+        resume(run, [f"{key}=7"])
+
+
+def test_a_later_checkpoint_takes_the_place_of_a_damaged_best(tmp_path):
+    held_out = write_small(tmp_path / "held-out.csv", rows=200, seed=1)
+    events = []
+    first = train_small(
+        tmp_path,
+        *(f"data.valid={held_out}", f"data.test={shutil.copy(held_out, tmp_path / 'copy.csv')}"),
+        *("model.name=lr", "train.epochs=50", "train.eval_every=2", "train.patience=4"),
+        listener=events.append,
+    )
+    last = [e for e in events if isinstance(e, Evaluated) and e.split == "valid"][-1]
+    assert first["best_step"] < last.step
+    run = Run.find(first["run"])
+    best, *later = sorted(Path(run.checkpoints().uri).glob("*/*.safetensors"))
+    best.write_bytes(b"damaged")
+    resumed = resume(run, listener=events.append)
+    assert any(isinstance(e, Notice) and f"{best} is damaged" in e.text for e in events)
+    assert (resumed["best_step"], resumed["valid"]) == (last.step, last.metrics)
+    assert resumed["test"]["auc"] == last.metrics["auc"] != first["test"]["auc"]
+    assert best_checkpoint(run.checkpoints()).record.progress.step == last.step
+
+    for file in later:
+        file.write_bytes(b"damaged")
+    record = run.record()
+    with pytest.raises(UserError, match="No earlier checkpoint is whole"):
+        resume(run, ["train.epochs=60"])
+    assert (run.record(), run.result()) == (record, resumed)
+
+
+def test_a_live_run_is_not_resumed_and_its_name_gives_no_such_advice(tmp_path):
+    refusals = []
+
+    def interfere(event):
+        if isinstance(event, StageStarted):
+            with pytest.raises(UserError, match=f"still running, in process {os.getpid()}"):
+                resume(Run.find("live", str(tmp_path)))
+            with pytest.raises(UserError, match="still running") as taken:
+                train_small(tmp_path, "name=live", "model.name=lr")
+            refusals.append(str(taken.value))
+
+    assert train_small(tmp_path, "name=live", "model.name=lr", listener=interfere)["test"]
+    assert len(refusals) == 1 and "crossfield resume" not in refusals[0]
+
+
+def test_a_job_that_died_before_its_record_does_not_hold_the_name(tmp_path):
+    for name in ("first/encoding/half", "first/model.py", "first/.run.json.1.tmp", "own/notes"):
+        Location.of(tmp_path / "runs" / name).write_bytes(b"left")
+    run = Run.find(train_small(tmp_path, "name=first", "model.name=lr")["run"])
+    assert not (run.encoding / "half").exists() and not run.model_file.exists()
+    with pytest.raises(UserError, match="holds notes"):
+        train_small(tmp_path, "name=own", "model.name=lr")
