@@ -23,7 +23,7 @@ NO_NUMBER = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", r"\n", "?",
 
 def canonical(text):
     text = unicodedata.normalize("NFC", text).replace("\xa0", " ").strip()
-    if re.fullmatch(r"-?[1-9](\.\d+)?[eE]\+(0?\d|1[0-4])", text):
+    if re.fullmatch(r"-?([1-9](\.\d+)?|0\.0+)[eE]\+(0?\d|1[0-4])", text):
         text = str(float(text))
     text = re.sub(r"^(-?(?:0|[1-9][0-9]*))\.0+$", r"\1", text)
     return text.lower() if text in ("True", "TRUE", "False", "FALSE") else text
@@ -68,6 +68,11 @@ def encode(export, columns):
     """From lists of text by column name, to the graph's inputs."""
     folder = Path(export, "encoding")
     encoding, inputs = json.loads((folder / "encoding.json").read_bytes()), {}
+    for name, column in encoding["raw"]["columns"].items():
+        if missing := {*map(canonical, column.get("missing", ()))}:
+            columns = columns | {
+                name: ["" if canonical(t) in missing else t for t in columns[name]]
+            }
     for field in encoding["fields"]:
         name, column = field["name"], encoding["raw"]["columns"][field["name"]]
         texts = columns[name]

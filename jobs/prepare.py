@@ -11,6 +11,7 @@ from crossfield.pipeline.data.prepare.build import build_dataset, reuse_dataset
 from crossfield.pipeline.data.prepare.digest import digest_of
 from crossfield.pipeline.data.prepare.inputs import Inputs
 from crossfield.pipeline.data.prepare.size import check_disk, estimate_cells
+from crossfield.pipeline.data.raw.stamps import InputChanged
 from crossfield.pipeline.events import Listener, Notice, ignore
 from crossfield.pipeline.storage import Location
 
@@ -36,8 +37,12 @@ def prepare(settings: Settings, listener: Listener = ignore) -> Prepared:
     cells = estimate_cells(inputs)
     check_disk(folder, cells, listener)
     planning = time.perf_counter() - start
-    with chore_map(settings.ray, large=cells >= RAY_FROM_CELLS) as map_chores:
-        check_storage(settings, [files[0] for files in inputs.files.values()])
-        start = time.perf_counter()
-        dataset = build_dataset(inputs, folder, map_chores, listener)
-        return Prepared(dataset, planning + time.perf_counter() - start, reused=False)
+    try:
+        with chore_map(settings.ray, large=cells >= RAY_FROM_CELLS) as map_chores:
+            check_storage(settings, [files[0] for files in inputs.files.values()])
+            start = time.perf_counter()
+            dataset = build_dataset(inputs, folder, map_chores, listener)
+            return Prepared(dataset, planning + time.perf_counter() - start, reused=False)
+    except InputChanged:
+        folder.delete()  # now that no chore writes to it
+        raise

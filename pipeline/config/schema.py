@@ -37,11 +37,16 @@ def _codec(name: str) -> str:
 def _separator(text: str) -> str:
     if not text or set(text) & set('"\r\n'):
         raise ValueError("a separator is some text without quotes or line ends.")
+    return _tab_spelt_out(text)
+
+
+def _tab_spelt_out(text: str) -> str:
     return "\t" if text in ("tab", r"\t") else text
 
 
 TextEncoding = Annotated[str, AfterValidator(_codec)]
 Separator = Annotated[str, AfterValidator(_separator)]
+ListSeparator = Annotated[str, Field(min_length=1), AfterValidator(_tab_spelt_out)]
 
 
 class Column(Section):
@@ -76,7 +81,9 @@ class Column(Section):
     """Dense: also make it a categorical field, of floor(ln(x)²) for x above 2."""
     scale: Literal["standard", "log", "quantile", "none"] = "standard"
     """Dense: how values are scaled, fitted on the training rows."""
-    separator: Separator = "|"
+    missing: list[str] = []
+    """Dense: further cells that mean a missing value, such as `inf` or `-999`."""
+    separator: ListSeparator = "|"
     """Multi-hot: what stands between the values in a cell."""
     pooling: Literal["sum", "mean", "weighted"] = "mean"
     """Multi-hot: how a cell's vectors are joined. Weighted values are written `value:weight`."""
@@ -124,6 +131,7 @@ _KEYS_OF_ROLES = {
     ("label",): ("rating", "amount", "given", "threshold", "positive"),
     ("categorical", "user"): ("group",),
     ("time",): ("time_format",),
+    ("dense",): ("missing",),
     ("categorical",): ("source", "part"),
     ("multi_hot",): ("separator", "pooling"),
 }

@@ -16,6 +16,11 @@ ROWS = [(1, 2.5, "260", "00123456"), (0, None, None, "1234e567"), (0, 1200, "é"
 BODY = "1,2.5,260,00123456\n0,,,1234e567\n0,1200,é,true\n"
 HEADER = "click,price,site,ad\n"
 CLEAN = HEADER + BODY
+JSON = """{"ad": "00123456", "click": true, "price": 2.5, "site": 260, "more": {"a": [1]}}
+{"click": 0, "price": null, "ad": "1234e567"}
+
+{"click": "no", "price": 1200, "site": "\\u00e9", "ad": true}
+"""
 
 
 def each_line(change):
@@ -33,6 +38,16 @@ FORMS = {
     "byte-order mark, no header": "\ufeff" + BODY,
     "header case": " Click,PRICE,Site ,a_d\n" + BODY,
     "spark header": "_c0,_c1,_c2,_c3\n" + BODY,
+    "spark's tuples": "_1,_2,_3,_4\n" + BODY,
+    "numpy header": "# " + CLEAN.replace(",", " "),
+    "comments, no header": "# Clicks, by day\n" + BODY,
+    "row numbers, no header": "".join(f"{i},{r}\n" for i, r in enumerate(BODY.splitlines())),
+    "pandas's numbers": ",0,1,2,3\n" + "".join(f"{i},{r}\n" for i, r in enumerate(BODY.split())),
+    "spaces before quotes": each_line(lambda line: ", ".join(f'"{c}"' for c in line.split(","))),
+    "hive": BODY.replace(",", "\x01"),
+    "json lines": JSON,
+    "json lines from python": JSON.replace('"price": null', '"price": NaN'),
+    "gzipped json lines": gzip.compress(JSON.encode()),
     "reversed": each_line(lambda line: ",".join(line.split(",")[::-1])),
     "index column": ",click,price,site,ad\n" + "".join(f"7,{r}\n" for r in BODY.splitlines()),
     "title": "Clicks of May,,,\nExported,2026-05-01\n\n" + CLEAN,
@@ -189,3 +204,92 @@ def test_a_header_with_a_wrong_name_is_not_scored_as_a_row(tmp_path):
     schema = schema_of({"user": "user", "item": "item"})
     with pytest.raises(UserError, match="no column item"):
         read(write(tmp_path, "user,product\nann,hat\n"), schema, need_label=False)
+
+
+def test_libffm_fields_may_be_left_out_or_repeated(tmp_path):
+    columns = CLICKS | {"ad": {"role": "multi_hot", "pooling": "weighted"}}
+    path = write(tmp_path, "1 0:7:2.5 1:4:1 2:8:0.5 2:9:2\n\n0 2:8:1 1:5:1\n0\n")
+    assert read(path, schema_of(columns)).rows() == [
+        (1, 2.5, "4", ["8", "9"], [0.5, 2]),
+        (0, 0, "5", ["8"], [1]),
+        (0, 0, None, [], []),
+    ]
+
+
+def test_a_json_key_may_be_absent_from_a_whole_file(tmp_path):
+    write(tmp_path, '{"click": 1, "price": 2, "site": "a"}\n', "part-0")
+    write(tmp_path, '{"click": 0, "AD": "b"}\n', "part-1")
+    assert read(tmp_path).rows() == [(1, 2, "a", None), (0, None, None, "b")]
+
+
+def test_json_lists_are_multi_hot(tmp_path):
+    path = write(tmp_path, '{"y": 1, "x": ["a, b", "c\\"d", null, 7]}\n{"y": 0, "x": []}\n')
+    frame = read(path, schema_of({"y": "label", "x": "multi_hot"}))
+    assert frame["x"].to_list() == [["a, b", 'c"d', "7"], []]
+
+
+@pytest.mark.parametrize(
+    ("cell", "values"),
+    [("[New York, Oslo]", ["New York", "Oslo"]), ("[New York]", ["New York"]), ("[1 2]", [*"12"])],
+)
+def test_lists_as_spark_and_numpy_print_them(tmp_path, cell, values):
+    frame = read(write(tmp_path, f"y\tx\n1\t{cell}\n"), schema_of({"y": "label", "x": "multi_hot"}))
+    assert frame["x"].to_list() == [values]
+
+
+def test_aligned_columns(tmp_path):
+    path = write(tmp_path, '1   2.5  a     "b  c"\n 0  12   long  d \n')
+    assert read(path).rows() == [(1, 2.5, "a", "b  c"), (0, 12, "long", "d")]
+
+
+def test_numbers_as_numpy_saves_them(tmp_path):
+    path = write(tmp_path, "# click price site ad\n" + f"{0:.18e} {2.5:.18e} {0:.18e} {11:.18e}\n")
+    assert read(path).rows() == [(0, 2.5, "0", "11")]
+
+
+def test_quotes_may_be_escaped_by_backslashes(tmp_path):
+    rows = [r'1;2;"A \"B\"; C";"5\""', r'0;3;"C:\";"a\\b"']
+    frame = read(write(tmp_path, "\n".join(rows)))
+    assert frame.rows() == [(1, 2, 'A "B"; C', '5"'), (0, 3, "C:\\", r"a\\b")]
+
+
+RATINGS = "".join(f"{i % 7},{100 + i},{1 + i % 5}\n" for i in range(20))
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("0,1,2\n" + RATINGS, "header that pandas writes"),
+        ("".join(f"{i},{row}\n" for i, row in enumerate(RATINGS.split())), "row numbers"),
+        (RATINGS + "Total,2190,60\n,,\n", "line 21: it is a row of totals"),
+    ],
+)
+def test_rows_and_columns_that_are_no_ratings_are_not_read_as_such(tmp_path, content, cause):
+    schema = load_settings("movielens-ratings").data.model_copy(update={"side_files": {}})
+    with pytest.raises(UserError, match=cause):
+        read(write(tmp_path, content), schema)
+
+
+@pytest.mark.parametrize(("header", "rows"), [(True, 20), (False, 21)])
+def test_the_header_setting_decides_a_row_of_column_numbers(tmp_path, header, rows):
+    schema = schema_of({"user": "user", "item": "item", "x": "dense"}, header=header)
+    for need_label in (True, False):
+        path = write(tmp_path, "0,1,2\n" + RATINGS)
+        assert len(read(path, schema, need_label=need_label)) == rows
+
+
+def test_a_test_file_of_one_row_a_user_keeps_its_users(tmp_path):
+    schema = load_settings("movielens-ratings").data.model_copy(update={"side_files": {}})
+    path = write(tmp_path, "".join(f"{i},{50 + i},{1 + i % 5},{10**9 + i}\n" for i in range(20)))
+    assert read(path, schema).row(3)[:3] == ("3", "53", 4)
+
+
+def test_a_label_may_end_with_a_full_stop(tmp_path):
+    schema = schema_of({"x": "dense", "y": {"role": "label", "positive": ">9K"}})
+    assert read(write(tmp_path, "1, >9K.\n2, <=9K.\n3, >9K\n"), schema)["y"].to_list() == [1, 0, 1]
+
+
+def test_a_column_may_have_its_own_words_for_missing(tmp_path):
+    columns = {"x": {"role": "dense", "missing": ["inf", -999]}, "z": "dense"}
+    path = write(tmp_path, "x,z\ninf,1\n-999.0,-999\n2,3\n")
+    assert read(path, schema_of(columns)).rows() == [(None, 1), (None, -999), (2, 3)]

@@ -14,6 +14,7 @@ from crossfield.pipeline.data.raw import blocks, dialect
 from crossfield.pipeline.data.raw.files import find_files
 from crossfield.pipeline.data.raw.pieces import plan_pieces
 from crossfield.pipeline.data.raw.reader import read_piece
+from crossfield.pipeline.errors import UserError
 from tests.raw.support import read, schema_of, write
 
 cells = st.text('a,"\n', max_size=5)
@@ -60,3 +61,33 @@ def test_parquet_is_cut_between_row_groups(tmp_path):
     frames = [frame for piece in pieces for frame in read_piece(piece, schema_of())]
     assert len(pieces) == 10
     assert pl.concat(frames)["price"].to_list() == [*range(100)]
+
+
+@pytest.mark.parametrize("form", ["csv", "gzip", "json", "parquet"])
+def test_small_files_are_parsed_together_but_keep_their_folders_and_lines(tmp_path, form):
+    for day in range(9):
+        clicks = [1, 5, 0] if day == 6 else [1, 0][: 1 + day % 2]
+        table = pl.DataFrame({"click": clicks, "price": day, "ad": "a\nb" if day == 3 else "c"})
+        path = write(
+            tmp_path,
+            table.write_ndjson() if form == "json" else table.write_csv() + "\n",
+            f"site={day}/part",
+        )
+        if form == "parquet":
+            table.write_parquet(path)
+        elif form == "gzip":
+            path.write_bytes(gzip.compress(path.read_bytes()))
+    assert len(plan_pieces(find_files(tmp_path), schema_of(), 1 << 20)) == 1
+    rejected = []
+    frame = read(tmp_path, on_rejected=rejected.extend)
+    assert frame["price"].to_list() == [0, 1, 1, 2, 3, 3, 4, 5, 5, 6, 6, 7, 7, 8]
+    assert frame["site"].cast(float).to_list() == frame["price"].to_list()
+    place = {"parquet": "row 2", "json": "line 2"}.get(form, "line 3")
+    assert [row.where for row in rejected] == [f"{tmp_path}/site=6/part, {place}"]
+
+
+def test_a_quote_left_open_in_one_file_is_not_closed_by_the_next(tmp_path):
+    write(tmp_path, '1,2,a,b\n1,2,a,"b\n', "part-0")
+    write(tmp_path, '0,3,a,b"\n', "part-1")
+    with pytest.raises(UserError, match="part-0, line 2: a quote is never closed"):
+        read(tmp_path)

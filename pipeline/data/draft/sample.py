@@ -11,7 +11,13 @@ from crossfield.pipeline.config.data import DataSettings
 from crossfield.pipeline.config.schema import Column
 from crossfield.pipeline.data.raw.files import find_files
 from crossfield.pipeline.data.raw.form import about, open_parquet
-from crossfield.pipeline.data.raw.head import SEPARATORS, best_head, is_number, read_start
+from crossfield.pipeline.data.raw.head import (
+    SEPARATORS,
+    best_head,
+    is_number,
+    read_start,
+    syntax_of,
+)
 from crossfield.pipeline.data.raw.layout import plain_name
 from crossfield.pipeline.data.raw.pieces import plan_pieces
 from crossfield.pipeline.data.raw.reader import read_piece
@@ -86,7 +92,7 @@ def _header(file: Location, data: DataSettings, label: str) -> list[str]:
         )
     if not head.rows:
         raise UserError(f"{file} is empty: it has no rows.")
-    if head.is_libfm:
+    if syntax_of(text) != "delimited":
         raise UserError(
             f"{file} is libFM text. List its fields in order, as the frappe preset does."
         )

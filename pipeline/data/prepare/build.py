@@ -13,6 +13,7 @@ from crossfield.pipeline.data.prepare.shards import write_shards
 from crossfield.pipeline.data.prepare.splits import plan_splits
 from crossfield.pipeline.data.prepare.stage import stage
 from crossfield.pipeline.data.raw.side import store_side_files
+from crossfield.pipeline.data.raw.stamps import blaming_changes
 from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.events import Listener, ignore
 from crossfield.pipeline.parallel import MapChores
@@ -32,7 +33,8 @@ def build_dataset(
     """Continues whatever an earlier or a simultaneous attempt has left in the folder."""
     steps = Steps(folder / "scratch", map_chores, listener)
     try:
-        _build(inputs, folder, steps)
+        with blaming_changes(*inputs.stamps.values()):
+            _build(inputs, folder, steps)
     except (OSError, UserError) as error:
         if is_prepared(folder):
             pass  # by another process, which then removed the working files
@@ -89,6 +91,7 @@ def _build(inputs: Inputs, folder: Location, steps: Steps) -> None:
         manifest.notes += finish_log(data, log, Dataset(folder, manifest, encoding))
     else:
         write_versioned(encoding, folder / "encoding" / "encoding.json")
+    inputs.check_tables_unchanged()
     write_versioned(manifest, folder / "manifest.json")
 
 

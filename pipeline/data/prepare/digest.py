@@ -2,11 +2,11 @@
 
 import hashlib
 import json
-import os
 from typing import Any
 
 from crossfield.pipeline.config.data import DataSettings
 from crossfield.pipeline.data.prepare.inputs import Inputs
+from crossfield.pipeline.data.raw.stamps import Stamp
 from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.storage import Location
 
@@ -50,20 +50,10 @@ def _effective(data: DataSettings) -> dict[str, Any]:
 
 def _marks(files: list[Location]) -> list[tuple[Any, ...]]:
     """For each file, something that changes whenever its content does."""
-    infos = [file.info() for file in files]
-    for file, info in zip(files, infos, strict=True):
-        if not info.is_file:
+    stamps = [Stamp.of(file) for file in files]
+    for file in files:
+        if not file.info().is_file:
             raise UserError(f"There is no file {file}.")
-    small = sum(info.size for info in infos) <= HASHED_BYTES
-    marks: list[tuple[Any, ...]] = []
-    for file, info in zip(files, infos, strict=True):
-        if small:
-            marks.append((file.uri, hashlib.sha256(file.read_bytes()).hexdigest()))
-        elif file.is_local:  # no copying tool can set the time of the last change
-            marks.append((file.uri, info.size, info.mtime_ns, os.stat(file.uri).st_ctime_ns))
-        else:
-            with file.open_read() as stream:
-                marks.append(
-                    (file.uri, info.size, info.mtime_ns, repr(stream.metadata().get("ETag")))
-                )
-    return marks
+    if sum(stamp.size for stamp in stamps) > HASHED_BYTES:
+        return [(stamp.file.uri, stamp.size, *stamp.marks) for stamp in stamps]
+    return [(file.uri, hashlib.sha256(file.read_bytes()).hexdigest()) for file in files]

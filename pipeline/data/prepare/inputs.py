@@ -4,6 +4,7 @@ import os
 import stat
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 
 from crossfield.pipeline.config.data import DataSettings
 from crossfield.pipeline.config.schema import FEATURE_ROLES
@@ -11,7 +12,8 @@ from crossfield.pipeline.data.manifest import SPLITS, Split
 from crossfield.pipeline.data.prepare.earlier import Earlier
 from crossfield.pipeline.data.raw.files import find_files
 from crossfield.pipeline.data.raw.pieces import Piece, plan_pieces
-from crossfield.pipeline.data.raw.side import settle
+from crossfield.pipeline.data.raw.side import settle, without_side_files
+from crossfield.pipeline.data.raw.stamps import Stamp
 from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.storage import Location
 
@@ -23,6 +25,7 @@ class Inputs:
     data: DataSettings
     files: dict[Split, list[Location]]  # "train" is the log; the others only if they are given
     earlier: Earlier | None
+    stamps: dict[Location, Stamp]  # from before the digest, which names the data set by these files
 
     @classmethod
     def find(cls, data: DataSettings, workdir: str) -> Inputs:
@@ -36,11 +39,20 @@ class Inputs:
         earlier = Earlier.find(data.vocabulary_from, workdir) if data.vocabulary_from else None
         if earlier:
             earlier.check_fits(data)
-        return cls(data, files, earlier)
+        read = chain(*files.values(), _tables(data))
+        return cls(data, files, earlier, {file: Stamp.of(file) for file in read})
 
     @cached_property
     def pieces(self) -> dict[Split, list[Piece]]:
-        return {s: plan_pieces(files, self.data, PIECE_BYTES) for s, files in self.files.items()}
+        """From here on, each piece checks that its own file is unchanged."""
+        pieces = {s: plan_pieces(files, self.data, PIECE_BYTES) for s, files in self.files.items()}
+        for stamp in self.stamps.values():
+            stamp.check()
+        return pieces
+
+    def check_tables_unchanged(self) -> None:
+        for file in _tables(self.data):
+            self.stamps[file].check()
 
     @property
     def all_pieces(self) -> list[Piece]:
@@ -50,7 +62,7 @@ class Inputs:
 def split_files(data: DataSettings) -> dict[Split, list[Location]]:
     """Validation and test files that lie in the log's folder are no part of the log."""
     paths: dict[Split, str | None] = {"train": data.path, "valid": data.valid, "test": data.test}
-    files = {split: find_files(path) for split, path in paths.items() if path}
+    files = {s: without_side_files(find_files(path), data) for s, path in paths.items() if path}
     valid, test = ({_identity(f): f for f in files.get(split, ())} for split in SPLITS[1:])
     if both := [file for identity, file in valid.items() if identity in test]:
         raise UserError(
@@ -65,6 +77,12 @@ def split_files(data: DataSettings) -> dict[Split, list[Location]]:
             "judged on its training rows. Unset those two, or give them other files."
         )
     return files
+
+
+def _tables(data: DataSettings) -> list[Location]:
+    """The inputs beside the log, which any step may read."""
+    paths = [side.path for side in data.side_files.values()] + [data.test_negatives]
+    return [Location.of(path) for path in paths if path]
 
 
 def _identity(file: Location) -> object:

@@ -8,6 +8,8 @@ from crossfield.pipeline.config.schema import Column
 from crossfield.pipeline.data.raw.limits import MAX_VALUES_IN_CELL
 from crossfield.pipeline.data.raw.values import Converted, as_text
 
+_ITEM = r"""'[^']*'|"(?:[^"\\]|\\.)*"|[^,\s][^,]*"""
+
 
 def to_bags(cells: pl.Series, column: Column) -> Converted:
     """Lists of text, or of (value, weight) if weighted. Null where the whole cell is missing."""
@@ -39,16 +41,23 @@ def to_bags(cells: pl.Series, column: Column) -> Converted:
 
 
 def _split(text: pl.Series, separator: str) -> pl.Series:
-    """Also `['a', 'b']`, which is how pandas and JSON write a list."""
+    """Also `['a', 'b']` and `[New York, Oslo]`, as pandas, JSON and Spark write a list."""
     if not text.str.starts_with("[").any():
         return text.str.split(separator)
     cell = pl.first()
     listed = cell.str.starts_with("[") & cell.str.ends_with("]") & ~cell.str.contains(r"\].*\[")
     inner = cell.str.strip_prefix("[").str.strip_suffix("]")
-    quoted = inner.str.extract_all(r"""'[^']*'|"[^"]*"|[^,\s]+""")
-    items = quoted.list.eval(pl.element().str.replace(r"""(?s)^['"](.*)['"]$""", "$1"))
+    numbers = inner.str.contains(r"^[-+\d.eE\s]*$")  # NumPy writes no commas
+    found = pl.when(numbers).then(inner.str.extract_all(r"\S+"))
+    items = found.otherwise(inner.str.extract_all(_ITEM)).list.eval(_unquoted(pl.element()))
     either = pl.when(listed).then(items).otherwise(cell.str.split(separator))
     return text.to_frame().select(either).to_series()
+
+
+def _unquoted(item: pl.Expr) -> pl.Expr:
+    escaped = pl.when(item.str.contains(r'^".*\\')).then(item).str.json_path_match("$")
+    plain = item.replace("null", None).str.replace(r"""(?s)^['"](.*)['"]$""", "$1")
+    return pl.coalesce(escaped, plain)
 
 
 def _regroup(items: pl.Series, kept: pl.Series, rows: np.ndarray, lists: pl.Series) -> pl.Series:

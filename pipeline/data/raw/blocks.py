@@ -17,6 +17,7 @@ BLOCK_BYTES = 32 << 20
 class Block:
     text: bytes  # ends with a line end
     offset: int  # in the file's text
+    is_last: bool  # of the file
     line: int | None = None  # the number of its first line, where that costs nothing to know
 
 
@@ -57,14 +58,14 @@ def _ranged(piece: Piece, stop: int) -> Iterator[Block]:
             return stream.read_at(end - start, start)
 
         def boundary(offset: int) -> int:
-            if offset in (piece.form.start, stream.size()):
+            if offset in (piece.form.start, piece.stamp.size):
                 return offset
             return piece.form.dialect.last_row_start(read, piece.form.start, offset)
 
         start = boundary(piece.start)
         for cut in [*range(piece.start + 2 * BLOCK_BYTES, stop, 2 * BLOCK_BYTES), stop]:
             if (end := boundary(cut)) > start:
-                yield Block(_ended(read(start, end)), start)
+                yield Block(_ended(read(start, end)), start, end == piece.stamp.size)
                 start = end
 
 
@@ -81,10 +82,10 @@ def _streamed(piece: Piece, encoding: str) -> Iterator[Block]:
             end = form.dialect.last_row_start(partial(_between, text), 0, len(text))
             rows, text = text[:end], text[end:] + more
             if rows:
-                yield Block(_ended(rows), offset, line)
+                yield Block(_ended(rows), offset, False, line)
             offset, line = offset + end, line + count_byte(rows, b"\n")
         if text:
-            yield Block(_ended(text), offset, line)
+            yield Block(_ended(text), offset, True, line)
 
 
 def _between(text: bytes, start: int, end: int) -> bytes:

@@ -32,7 +32,7 @@ class Converter:
         for name, column in self.schema.columns.items():
             if (cells := raw.get(column.source or name)) is not None and self._is_used(name):
                 alike = column.role in ("dense", "categorical") and column.source is None
-                kinds[(column.role, cells.dtype) if alike else name].append(name)
+                kinds[(column.role, cells.dtype, *column.missing) if alike else name].append(name)
         columns: dict[str, pl.Series] = {}
         faults: dict[int, str] = {}
         never_empty = self.schema.never_empty if self.need_label else []
@@ -78,6 +78,9 @@ class Converter:
         if column.role == "weight":
             weights, unreadable, _ = to_amounts(cells, self.decimal)
             return Converted(weights.cast(pl.Float32), unreadable, "a weight of 0 or more")
+        if column.missing:
+            is_missing = as_text(cells).is_in(as_text(pl.Series(column.missing)).to_list())
+            cells = cells.clone().scatter(is_missing.arg_true(), None)
         return to_numbers(cells, self.decimal)
 
 

@@ -1,8 +1,8 @@
 """Parses a block of delimited text: in one call if it is regular, else row by row."""
 
 import codecs
+import re
 from collections.abc import Collection
-from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
@@ -11,19 +11,12 @@ from crossfield.pipeline.config.schema import Schema
 from crossfield.pipeline.data.raw.blocks import count_byte
 from crossfield.pipeline.data.raw.form import Form
 from crossfield.pipeline.data.raw.limits import LONG_LINE, MAX_LINE_BYTES
+from crossfield.pipeline.data.raw.sifted import Sifted
 from crossfield.pipeline.data.raw.streams import undecodable
 
 _UNIT_SEPARATOR = b"\x1f"  # stands in for any separator: Polars takes only single bytes
 _QUOTE = ord('"')
-
-
-@dataclass
-class Sifted:
-    """A block's rows, with the causes for which some are refused. Empty rows are in neither."""
-
-    rows: list[bytes]
-    kept: list[int] = field(default_factory=list)
-    faults: dict[int, str] = field(default_factory=dict)
+_TOTAL = re.compile(rb"\s*((grand )?totals?|sum):?\s*", re.IGNORECASE)
 
 
 def parse_regular(text: bytes, form: Form, numeric: Collection[int]) -> pl.DataFrame | None:
@@ -75,6 +68,16 @@ def sift(
     return _read(strict, _UNIT_SEPARATOR, True, form.width, numeric)[1:], sifted
 
 
+def find_totals(text: bytes, form: Form) -> int | None:
+    """The offset of a last row that starts with a word such as Total, as no other row does."""
+    start = max(len(text) - MAX_LINE_BYTES, 0)
+    tail = text[start:].rstrip(b" \t\r\n" + form.dialect.separator)
+    offset = tail.rfind(b"\n") + 1
+    first = next(filter(None, form.dialect.cells(tail[offset:])), b"")
+    is_total = offset and _TOTAL.fullmatch(first) and text.count(first) == 1
+    return start + offset if is_total else None
+
+
 def _is_all_missing(row: bytes, form: Form) -> bool:
     """Bare separators are a spreadsheet's empty row, but in a bare log they are a row to score."""
     bare = not form.header and not form.has_label
@@ -84,7 +87,7 @@ def _is_all_missing(row: bytes, form: Form) -> bool:
 def _fault(row: bytes, width: int, form: Form, encoding: str) -> str | None:
     if len(row) > MAX_LINE_BYTES:
         return f"{LONG_LINE}. Is a quote left open?"
-    if form.dialect.has_open_quote(row):
+    if form.dialect.ends_in_quotes(row + b"\n"):
         return (
             "a quote is never closed. If quotes are plain text here, "
             "set data.quoted=false (or a side file's own quoted)"

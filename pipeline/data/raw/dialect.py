@@ -1,7 +1,8 @@
-"""Where rows and cells end in delimited text.
+r"""Where rows and cells end in delimited text.
 
-A quote opens a cell only at the cell's start, and the cell may then hold separators and line ends.
-Any other quote, as in `5" disk` or `"Weird Al" Yankovic`, is text.
+A quote opens a cell only at the cell's start, spaces aside, and the cell may then hold separators,
+line ends, and quotes written `""` or `\"`. Any other quote, as in `5" disk` or
+`"Weird Al" Yankovic`, is text.
 """
 
 import re
@@ -11,13 +12,24 @@ from functools import cached_property
 
 from crossfield.pipeline.data.raw.limits import MAX_LINE_BYTES
 
-_OPENED = rb'"[^"]*+(?:""[^"]*+)*+'
+_DOUBLED = rb'[^"]*+(?:""[^"]*+)*+'
+_ESCAPED = rb'[^"\\]*+(?:\\[\s\S][^"\\]*+)*+'  # as Spark and MySQL write; tried second
+_PLAIN = rb'[^"\n]*[^"\n ]'  # stops before the spaces that lead to a quote
+_WORD = re.compile(rb'(?:"[^"]*"|\S)+')
 
 
 @dataclass(frozen=True)
 class Dialect:
     separator: bytes
     quoted: bool = True
+    aligned: bool = False  # any run of spaces and tabs is one separator
+
+    def squeezed(self, text: bytes) -> bytes:
+        """Aligned text, with single spaces between its cells."""
+        if not self.aligned:
+            return text
+        words = _WORD.findall if self.has_quotes(text) else bytes.split
+        return b"\n".join(b" ".join(words(line)) for line in text.split(b"\n"))
 
     def has_quotes(self, text: bytes) -> bool:
         return self.quoted and b'"' in text
@@ -30,14 +42,18 @@ class Dialect:
 
     def cells(self, row: bytes) -> list[bytes]:
         """Without their quotes."""
-        row = row.rstrip(b"\r")
+        row = self.squeezed(row.rstrip(b"\r"))
         if not self.has_quotes(row):
             return row.split(self.separator)
-        found = self._cell.findall(row + self.separator)
-        return [quoted.replace(b'""', b'"') or plain for quoted, plain in found]
+        return [
+            re.sub(rb'\\(["\\])', rb"\1", escaped)
+            if escaped
+            else doubled.replace(b'""', b'"') or plain
+            for doubled, escaped, plain in self._cell.findall(row + self.separator)
+        ]
 
-    def has_open_quote(self, row: bytes) -> bool:
-        return self.has_quotes(row) and self._end_of_rows(row + b"\n") == 0
+    def ends_in_quotes(self, text: bytes) -> bool:
+        return self.has_quotes(text) and self._end_of_rows(text) < len(text)
 
     def last_row_start(self, read: Callable[[int, int], bytes], first: int, offset: int) -> int:
         """Where the row that holds byte `offset` starts, given that one starts at `first`.
@@ -70,23 +86,29 @@ class Dialect:
         return found.end() if found else 0
 
     @cached_property
-    def _opened(self) -> bytes:
-        return rb"(?:^|(?<=%b))%b" % (re.escape(self.separator), _OPENED)
+    def _padding(self) -> bytes:
+        return b"" if self.separator.startswith(b" ") else b" *+"
+
+    @cached_property
+    def _opening(self) -> bytes:
+        return rb'(?:^|(?<=%b))%b"' % (re.escape(self.separator), self._padding)
 
     @cached_property
     def _closed(self) -> bytes:
-        return rb'%b"(?=%b|\r*\n)' % (self._opened, re.escape(self.separator))
+        end = rb"%b(?=%b|\r*\n)" % (self._padding, re.escape(self.separator))
+        return rb'%b(?:%b|%b)"%b' % (self._opening, _DOUBLED, _ESCAPED, end)
 
     @cached_property
     def _row(self) -> re.Pattern[bytes]:
-        return re.compile(rb'((?:[^"\n]++|%b|")*+)\n' % self._closed, re.MULTILINE)
+        return re.compile(rb'((?:%b|%b|"| ++)*+)\n' % (_PLAIN, self._closed), re.MULTILINE)
 
     @cached_property
     def _whole_rows(self) -> re.Pattern[bytes]:
-        row = rb'(?:[^"\n]++|%b|(?!%b\Z)")*+\n' % (self._closed, self._opened)
+        opened = self._opening + _DOUBLED
+        row = rb'(?:%b|%b|(?!%b\Z)(?:"| ++))*+\n' % (_PLAIN, self._closed, opened)
         return re.compile(rb"(?:%b)*+" % row, re.MULTILINE)
 
     @cached_property
     def _cell(self) -> re.Pattern[bytes]:
-        cell = rb'(?:"([^"]*+(?:""[^"]*+)*+)"|(.*?))%b' % re.escape(self.separator)
-        return re.compile(cell, re.DOTALL)
+        quoted = rb'%b"(?:(%b)|(%b))"%b' % (self._padding, _DOUBLED, _ESCAPED, self._padding)
+        return re.compile(rb"(?:%b|(.*?))%b" % (quoted, re.escape(self.separator)), re.DOTALL)

@@ -1,7 +1,6 @@
 """Finds how one file is written, from the schema and the file's start."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -14,40 +13,50 @@ from crossfield.pipeline.data.raw.dialect import Dialect
 from crossfield.pipeline.data.raw.head import (
     SEPARATORS,
     Head,
+    Syntax,
     best_head,
     check_width,
     is_number,
     read_start,
+    syntax_of,
 )
-from crossfield.pipeline.data.raw.layout import Places, Wanted
+from crossfield.pipeline.data.raw.headerless import headerless_places
+from crossfield.pipeline.data.raw.json_lines import keys_in, read_keys
+from crossfield.pipeline.data.raw.layout import Places, Wanted, plain_name
 from crossfield.pipeline.data.raw.numbers import UNCLEAR, decimal_mark
 from crossfield.pipeline.data.raw.streams import Container, container_of, undecodable
 from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.storage import Location
 
+_LINES = Dialect(b" ", quoted=False)  # for text in which every line is a row
+
 
 @dataclass(frozen=True)
 class Form:
+    """Files of equal forms can be parsed as one."""
+
     container: Container
     places: Places  # of the columns to read
-    constants: dict[str, str | None] = field(default_factory=dict)  # from `key=value` folders
+    constants: dict[str, str | None] = field(default_factory=dict, compare=False)  # from folders
     # The rest is for text.
+    syntax: Syntax = "delimited"
     dialect: Dialect = Dialect(b",")  # noqa: RUF009
     width: int = 0
-    start: int = 0  # the offset of the first row of data
+    start: int = field(default=0, compare=False)  # the offset of the first row of data
     header: bytes = b""
+    keys: tuple[str, ...] = ()  # of JSON lines, by place
+    unseen: tuple[str, ...] = field(default=(), compare=False)  # columns whose keys were not found
     decimal: str | None = None
-    libfm: bool = False
     cr_only: bool = False
     has_label: bool = True
 
 
 def find_form(file: Location, wanted: Wanted) -> Form | None:
     """None for a text file without any rows."""
-    folders = dict(part.split("=", 1) for part in file.parent.uri.split("/") if "=" in part)
-    values = [None if v == "__HIVE_DEFAULT_PARTITION__" else unquote(v) for v in folders.values()]
-    constants = {name: values[i] for name, i in wanted.by_name([*folders]).items()}
-    wanted = replace(wanted, given=[*constants])
+    folders = partition_values(file)
+    constants = {name: [*folders.values()][i] for name, i in wanted.by_name([*folders]).items()}
+    constants |= {f"keep/{name}": folders[name] for name in wanted.keep if name in folders}
+    wanted = wanted.beside(tuple(constants))
     container = container_of(file)
     if container == "parquet":
         with open_parquet(file) as parquet:
@@ -58,14 +67,27 @@ def find_form(file: Location, wanted: Wanted) -> Form | None:
             return Form(container, wanted.select(places, names), constants)
     text, mark, cr_only = read_start(file, container, wanted.schema.encoding)
     with about(file):
-        head = _head(text, wanted)
-        if not head.rows:
-            return None
-        is_libfm = head.is_libfm and _named_row(head, wanted) is None
-        form = _libfm_form(head, wanted) if is_libfm else _delimited_form(head, wanted)
+        syntax = syntax_of(text)
+    if syntax == "json":
+        form = _json_form(file, container, text, wanted)
+    else:
+        with about(file):
+            head = _head(text, wanted)
+            if not head.rows:
+                return None
+            if syntax != "delimited" and _named_row(head, wanted) is None:
+                form = _sparse_form(syntax, wanted)
+            else:
+                form = _delimited_form(head, wanted)
     return replace(
         form, container=container, constants=constants, start=mark + form.start, cr_only=cr_only
     )
+
+
+def partition_values(file: Location) -> dict[str, str | None]:
+    """The columns that `key=value` folders give."""
+    pairs = (part.split("=", 1) for part in file.parent.uri.split("/") if "=" in part)
+    return {key: None if v == "__HIVE_DEFAULT_PARTITION__" else unquote(v) for key, v in pairs}
 
 
 @contextmanager
@@ -92,14 +114,15 @@ def open_parquet(file: Location) -> Iterator[pq.ParquetFile]:
 
 def _head(text: bytes, wanted: Wanted) -> Head:
     """The schema describes the training files. Those that are scored may differ from them."""
-    stated, widths = wanted.schema.separator, wanted.by_position()
+    stated, widths = wanted.schema.separator, wanted.by_position
 
     def fit(head: Head) -> tuple[int, ...]:
-        named = _named_row(head, wanted)
+        named, fits = _named_row(head, wanted), head.width > 1 and head.width in widths
         return (
             0 if named is None else len(wanted.by_name(head.rows[named])),
             head.width > 1 and head.dialect.separator.decode() == stated,
-            head.width > 1 and head.width in widths,
+            fits,
+            fits and head.regularity == len(head.rows) and not head.dialect.aligned,
         )
 
     separators = [stated, *SEPARATORS] if stated else SEPARATORS
@@ -118,11 +141,14 @@ def _named_row(head: Head, wanted: Wanted) -> int | None:
 def _delimited_form(head: Head, wanted: Wanted) -> Form:
     schema, named = wanted.schema, _named_row(head, wanted)
     number = head.first_row() if named is None else named
-    in_doubt = named is None and not any(map(is_number, head.rows[number]))
-    partly_named = in_doubt and bool(wanted.by_name(head.rows[number]))
-    has_header = named is not None or partly_named or head.looks_like_header(number)
-    if schema.header is not None and (wanted.need_label or in_doubt):
+    is_words = named is None and not any(map(is_number, head.rows[number]))
+    if schema.header is not None and (
+        wanted.need_label or is_words or head.numbers_columns(number)
+    ):
         has_header = schema.header
+    else:
+        partly_named = is_words and bool(wanted.by_name(head.rows[number]))
+        has_header = named is not None or partly_named or head.looks_like_header(number)
     while not has_header and len(head.rows.get(number - 1, ())) == head.width:
         number -= 1  # `a,,` right above the data is a row with missing values, not a title
     names = head.rows[number] if has_header else []
@@ -132,19 +158,21 @@ def _delimited_form(head: Head, wanted: Wanted) -> Form:
     if has_header:
         places, width = wanted.by_header(names, any_names=bool(schema.header)), len(names)
     else:
-        places = _headerless(rows, wanted)
-        width = len(places)
+        places = headerless_places(rows, wanted)
+        width = max(places.values()) + 1
     if rows and all(cells[width:] == [""] for cells in rows):  # a separator ends every row
         width += 1
     numeric = [places[name] for name in schema.named("label", "dense", "weight") if name in places]
-    numbers = [[cells[i] for cells in rows if i < len(cells)] for i in numeric]
+    has_marks = any(mark in head.text for mark in {b".", b","} - {head.dialect.separator})
+    has_marks = has_marks or head.dialect.has_quotes(head.text)
+    numbers = [[cells[i] for cells in rows if i < len(cells)] for i in numeric if has_marks]
     return Form(
         "plain",
         wanted.select(places, names),
         dialect=head.dialect,
         width=width,
         start=head.offset(number + has_header),
-        header=head.raw_rows[number] if has_header else b"",
+        header=head.dialect.squeezed(head.raw_rows[number]) if has_header else b"",
         decimal=_decimal(numbers, head.dialect.separator, wanted),
         has_label=any(name in places for name in schema.named("label")),
     )
@@ -164,30 +192,25 @@ def _decimal(columns: list[list[str]], separator: bytes, wanted: Wanted) -> str 
     return mark
 
 
-def _headerless(rows: list[list[str]], wanted: Wanted) -> Places:
-    layouts = wanted.by_position()
-    widths = Counter(map(len, rows))
-    if wanted.schema.pad_short_rows:
-        fitting = [width for width in layouts if width >= max(widths)]
-        usable = [width for width in fitting if not wanted.lacking(layouts[width])]
-        if usable:
-            return layouts[min(usable)]
-    width = max(layouts, key=lambda width: (widths[width], width), default=0)
-    if widths[width]:
-        return layouts[width]
-    width = widths.most_common(1)[0][0]
-    if width - 1 in layouts and not any(cells[-1] for cells in rows):
-        return layouts[width - 1]
-    raise UserError(
-        f"its rows have {width} columns and no header that names them, but data.columns has "
-        f"{max(layouts, default=0)}. Check data.separator, or start from `crossfield init`."
-    )
+def _sparse_form(syntax: Syntax, wanted: Wanted) -> Form:
+    """The label, then the other columns in the schema's order."""
+    layouts, labels = wanted.by_position, wanted.schema.named("label")
+    fields = [name for name in layouts[max(layouts)] if name not in labels]
+    places = dict.fromkeys(labels[:1], 0) | {name: i + 1 for i, name in enumerate(fields)}
+    return Form("plain", wanted.select(places), {}, syntax, _LINES, width=len(fields) + 1)
 
 
-def _libfm_form(head: Head, wanted: Wanted) -> Form:
-    """The label, then one `id:value` for each other column in the schema's order."""
-    layouts, label = wanted.by_position(), wanted.schema.named("label")
-    fields = [name for name in layouts[max(layouts)] if name not in label]
-    places = dict.fromkeys(label, 0) | {name: i + 1 for i, name in enumerate(fields)}
-    dialect = Dialect(b" ", quoted=False)
-    return Form("plain", wanted.select(places), dialect=dialect, width=len(fields) + 1, libfm=True)
+def _json_form(file: Location, container: Container, text: bytes, wanted: Wanted) -> Form:
+    """A row may leave out its nulls, so a key may first occur far into a file, or in another."""
+    keys = keys_in(text)
+    if wanted.lacking(wanted.by_name(keys)) or {*wanted.keep} - {*keys}:
+        keys = read_keys(file, container, wanted.schema.encoding)
+    kept = [name for name in wanted.keep if f"keep/{name}" not in wanted.given]
+    found = {*map(plain_name, keys)}
+    unseen = wanted.lacking(wanted.by_name(keys)) + [n for n in kept if plain_name(n) not in found]
+    keys = sorted({*keys, *unseen})
+    with about(file):
+        places = wanted.select(wanted.by_header(keys), keys)
+    read = tuple(keys[place] for place in sorted({*places.values()}))
+    places = {name: read.index(keys[place]) for name, place in places.items()}
+    return Form("plain", places, {}, "json", _LINES, keys=read, unseen=tuple(unseen))

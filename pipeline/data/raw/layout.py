@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from crossfield.pipeline.config.schema import FEATURE_ROLES, Column, Schema
@@ -11,7 +11,7 @@ from crossfield.pipeline.errors import UserError, suggestion
 
 Places = dict[str, int]  # a column's name, and its position in the file
 
-_NUMBERED = re.compile(r"(_c|column_?)?\d+")
+NUMBERED = re.compile(r"(_c?|[Cc]ol(umn)?[_ ]?|V)?\d+")  # by pandas, Spark, Polars, Excel or R
 
 
 @dataclass(frozen=True)
@@ -38,17 +38,20 @@ class Wanted:
         names = [self.schema.columns[name].source or name for name in self.outputs]
         return [*dict.fromkeys(names + [side.key for side in self.schema.side_files.values()])]
 
+    def beside(self, given: tuple[str, ...]) -> Wanted:
+        """For files whose folders give these columns. Such files share what is worked out."""
+        return self._by_folders.setdefault(given, replace(self, given=given))
+
     def by_name(self, header: Sequence[str]) -> Places:
         """An exact name wins, then one that differs in case or punctuation, then an alias."""
         places = {cell: i for i, cell in enumerate(header) if cell in self._stored}
         loose = {plain_name(cell): i for i, cell in enumerate(header) if cell not in places}
-        for name, column in self._stored.items():
-            if name not in places:
-                spellings = map(plain_name, (name, *column.aliases))
-                if (spelling := next((s for s in spellings if s in loose), None)) is not None:
-                    places[name] = loose.pop(spelling)
+        for spelling, name in self._spellings:
+            if spelling in loose and name not in places:
+                places[name] = loose.pop(spelling)
         return places
 
+    @cached_property
     def by_position(self) -> dict[int, Places]:
         """The columns of a headerless file, for each width that it may have."""
         layouts: dict[int, Places] = {}
@@ -67,8 +70,10 @@ class Wanted:
     def by_header(self, header: Sequence[str], any_names: bool = False) -> Places:
         """By position only if no name matches, lest an id be taken for a missing label."""
         places = self.by_name(header)
-        if not places and (any_names or all(map(_NUMBERED.fullmatch, header))):
-            return self.by_position().get(len(header), {})
+        index = int(header[:1] == [""])
+        if not places and (any_names or all(map(NUMBERED.fullmatch, header[index:]))):
+            index *= len(header) - 1 in self.by_position
+            return shifted(self.by_position.get(len(header) - index, {}), index)
         counts = Counter(header)
         for name in self.inputs:
             if name in places and counts[header[places[name]]] > 1:
@@ -83,9 +88,9 @@ class Wanted:
         """The places of the columns to read, with `keep/NAME` for those to pass through."""
         if lacking := self.lacking(places):
             has = f" It has {_some(header)}." if header else ""
-            if lacking == self.schema.named("label"):
+            if {*lacking} <= {*self.schema.named("label")}:
                 raise UserError(
-                    f"it has no label column, {lacking[0]}.{has} "
+                    f"it has no label column, {_some(lacking)}.{has} "
                     "Rows without labels can only be scored, by `crossfield predict`."
                 )
             fix = (
@@ -98,14 +103,23 @@ class Wanted:
         known = places | {cell: i for i, cell in enumerate(header)}
         loose = {plain_name(name): place for name, place in known.items() if self.keep}
         for name in self.keep:
-            if plain_name(name) not in loose:
+            if plain_name(name) in loose:
+                chosen[f"keep/{name}"] = known.get(name, loose[plain_name(name)])
+            elif f"keep/{name}" not in self.given:
                 raise UserError(f"it has no column {name} to keep. {suggestion(name, known)}")
-            chosen[f"keep/{name}"] = known.get(name, loose[plain_name(name)])
         return chosen
+
+    @cached_property
+    def _by_folders(self) -> dict[tuple[str, ...], Wanted]:
+        return {}
 
     @cached_property
     def _stored(self) -> dict[str, Column]:
         return {name: c for name, c in self.schema.columns.items() if c.source is None}
+
+    @cached_property
+    def _spellings(self) -> list[tuple[str, str]]:
+        return [(plain_name(s), n) for n, c in self._stored.items() for s in (n, *c.aliases)]
 
     @cached_property
     def _elsewhere(self) -> set[str]:
@@ -113,7 +127,11 @@ class Wanted:
 
 
 def plain_name(name: str) -> str:
-    return re.sub(r"[\s_-]+", "", name).casefold()
+    return re.sub(r"[\s_-]+", "", name).removeprefix("#").casefold()
+
+
+def shifted(places: Places, by: int) -> Places:
+    return {name: place + by for name, place in places.items()}
 
 
 def _some(names: Sequence[str]) -> str:

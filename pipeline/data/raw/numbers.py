@@ -18,6 +18,7 @@ _WRITTEN = {
     name: rf"^[-+]?([1-9]\d{{0,2}}([{other}'’\s]\d{{3}})+|\d*)([{mark}]\d*)?([eE][-+]?\d+)?$"
     for (name, mark), other in zip(_MARKS.items(), ",.", strict=True)
 }
+_FITS = {name: re.compile(pattern).match for name, pattern in _WRITTEN.items()}
 UNCLEAR = {name: rf"^[-+]?[1-9]\d{{0,2}}[{mark}]\d{{3}}$" for name, mark in _MARKS.items()}
 EITHER = "either"  # neither mark is the likelier, so `1.234` is as unclear as `1,234`
 _LARGEST = 3.4e38  # of float32, in which models compute
@@ -25,7 +26,8 @@ _LARGEST = 3.4e38  # of float32, in which models compute
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
     """The mark that some cells prove and none contradicts. `1,234` proves nothing."""
-    readings = ([mark for mark in _MARKS if re.match(_WRITTEN[mark], cell)] for cell in cells)
+    marked = {cell for cell in cells if "." in cell or "," in cell}
+    readings = ([mark for mark, fits in _FITS.items() if fits(cell)] for cell in marked)
     proven = {marks[0] for marks in readings if len(marks) == 1}
     return proven.pop() if len(proven) == 1 else None
 
@@ -64,13 +66,13 @@ def to_labels(cells: pl.Series, column: Column, decimal: str | None) -> Converte
             labels = labels >= column.threshold
         return Converted(labels.cast(pl.Float32), unreadable, expected)
     if column.positive is not None:
-        positive = as_text(pl.Series([column.positive])).str.to_lowercase()
-        return Converted((as_text(cells).str.to_lowercase() == positive[0]).cast(pl.Float32))
+        positive = label_words(pl.Series([column.positive]))[0]
+        return Converted((label_words(cells) == positive).cast(pl.Float32))
     if cells.dtype.is_numeric():
         numbers = cells.cast(pl.Float32).fill_nan(None)
         labels, known = numbers == 1, (numbers == 0) | (numbers.abs() == 1)
     else:
-        words = as_text(cells).str.to_lowercase().str.replace(r"^([-+]?[01]),0+$", "$1")
+        words = label_words(cells).str.replace(r"^([-+]?[01]),0+$", "$1")
         words = words.set(words.is_in(MISSING).fill_null(False), None)
         labels, known = words.is_in(YES), words.is_in(YES + NO)
     expected = (
@@ -78,6 +80,11 @@ def to_labels(cells: pl.Series, column: Column, decimal: str | None) -> Converte
         "For others, set its `threshold`, `positive`, `amount` or `rating`"
     )
     return Converted(labels.cast(pl.Float32), ~known, expected)
+
+
+def label_words(cells: pl.Series) -> pl.Series:
+    """UCI's test files end each row, and so its label, with a full stop."""
+    return as_text(cells).str.to_lowercase().str.strip_suffix(".")
 
 
 def _parse(cells: pl.Series, decimal: str | None) -> tuple[pl.Series, pl.Series | None]:

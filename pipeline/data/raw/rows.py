@@ -1,25 +1,31 @@
 """Reads a piece's own columns, and sets its malformed rows apart."""
 
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from itertools import accumulate
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import accumulate, chain
 
+import numpy as np
 import polars as pl
+import pyarrow as pa
 
 from crossfield.pipeline.config.schema import Schema
-from crossfield.pipeline.data.raw.blocks import Block, find_long_line, line_number, read_blocks
+from crossfield.pipeline.data.raw.blocks import Block, find_long_line, line_number
 from crossfield.pipeline.data.raw.convert import Converter
-from crossfield.pipeline.data.raw.delimited import Sifted, parse_regular, sift
-from crossfield.pipeline.data.raw.form import about, open_parquet
-from crossfield.pipeline.data.raw.libfm import parse_libfm
+from crossfield.pipeline.data.raw.delimited import find_totals, parse_regular, sift
+from crossfield.pipeline.data.raw.form import Form, about
+from crossfield.pipeline.data.raw.json_lines import parse_json
 from crossfield.pipeline.data.raw.limits import LONG_LINE
 from crossfield.pipeline.data.raw.numbers import EITHER
+from crossfield.pipeline.data.raw.parts import Batch, Part, parquet_parts, text_parts
 from crossfield.pipeline.data.raw.pieces import Piece
+from crossfield.pipeline.data.raw.sifted import Sifted
+from crossfield.pipeline.data.raw.sparse import parse_sparse
 from crossfield.pipeline.data.raw.values import from_arrow, is_tidy
 from crossfield.pipeline.errors import UserError
 
-_PARQUET_CELLS = 5 << 20  # in one frame
+_TOTALS = "it is a row of totals. Remove it"
 _COUNTED_BYTES = 256 << 20  # skipped rows further into a file are placed by byte, not by line
 
 
@@ -42,66 +48,96 @@ class Rows:
     count: int
 
 
+Parsed = tuple[Rows, Iterator[Rejected] | None]  # None if every row is sound
+
+
 def read_rows(piece: Piece, schema: Schema, on_rejected: OnRejected | None) -> Iterator[Rows]:
     """Without `on_rejected`, the first malformed row is an error."""
     if piece.form.container == "parquet":
-        parts = _parquet_rows(piece, schema)
+        parsed = _parse_lots(parquet_parts(piece), partial(_parquet_rows, schema))
     else:
-        blocks = read_blocks(piece, schema.encoding)
-        parts = (_text_rows(piece, block, schema, on_rejected is not None) for block in blocks)
-    for rows, rejected in parts:
-        if first := next(rejected, None):
+        parse = partial(_text_rows, schema, on_rejected is not None)
+        parsed = _parse_lots(text_parts(piece, schema.encoding), parse)
+    for rows, rejected in parsed:
+        if rejected is not None:
             if on_rejected is None:
+                first = next(rejected)
                 raise UserError(f"{first.where}: {first.cause}.")
-            on_rejected([first, *rejected])
+            on_rejected([*rejected])
         if rows.count:
             yield rows
 
 
-def _parquet_rows(piece: Piece, schema: Schema) -> Iterator[tuple[Rows, Iterator[Rejected]]]:
+def _parse_lots[P](lots: Iterator[list[P]], parse: Callable[[list[P]], Parsed]) -> Iterator[Parsed]:
+    """A fault can be placed only in a part that is parsed alone, so a faulty lot is halved."""
+    for lot in lots:
+        try:
+            parsed = parse(lot)
+        except UserError:
+            if len(lot) == 1:
+                raise
+        else:
+            if parsed[1] is None or len(lot) == 1:
+                yield parsed
+                continue
+        yield from _parse_lots(iter([lot[: len(lot) // 2], lot[len(lot) // 2 :]]), parse)
+
+
+def _parquet_rows(schema: Schema, lot: list[Part[Batch]]) -> Parsed:
+    piece, batches = lot[0].piece, [part.content.cells for part in lot]
+    table, counts = pa.Table.from_batches(batches).combine_chunks(), [*map(len, batches)]
+    columns = {place: from_arrow(table[place]) for place in table.column_names}
+    # There are no columns where folders' names give them all.
+    frame = pl.DataFrame(columns or None, height=sum(counts))
     converter = Converter(schema, piece.need_label, schema.decimal)
-    with open_parquet(piece.file) as parquet:
-        names = {parquet.schema_arrow.names[i]: str(i) for i in piece.form.places.values()}
-        before = sum(parquet.metadata.row_group(i).num_rows for i in range(piece.start))
-        groups, size = range(piece.start, piece.stop or 0), _PARQUET_CELLS // max(len(names), 10)
-        for batch in parquet.iter_batches(size, groups, [*names], use_threads=False):
-            columns = {place: from_arrow(batch[name]) for name, place in names.items()}
-            # There are no columns where folders' names give them all.
-            frame = pl.DataFrame(columns or None, height=len(batch))
-            rows, faults = _convert(piece, frame, converter)
-            rejected = (
-                Rejected(f"{piece.file}, row {before + row + 1}", cause, str(frame.row(row)))
-                for row, cause in sorted(faults.items())
-            )
-            yield rows, rejected
-            before += len(frame)
+    rows, faults = _convert(lot, counts, frame, converter)
+    first = lot[0].content.before + 1
+    rejected = (
+        Rejected(f"{piece.file}, row {first + row}", cause, str(frame.row(row)))
+        for row, cause in sorted(faults.items())
+    )
+    return rows, rejected if faults else None
 
 
-def _text_rows(
-    piece: Piece, block: Block, schema: Schema, skipping: bool
-) -> tuple[Rows, Iterator[Rejected]]:
-    form, text = piece.form, block.text
-    if (offset := find_long_line(text)) is not None:
+def _text_rows(schema: Schema, skipping: bool, lot: list[Part[Block]]) -> Parsed:
+    piece, block, form = lot[0].piece, lot[0].content, lot[0].piece.form
+    texts = [part.content.text for part in lot]
+    if (offset := find_long_line(text := b"".join(texts))) is not None:
         line = (block.line or line_number(piece, block.offset)) + text.count(b"\n", 0, offset)
         raise UserError(f"{piece.file}, line {line}: {LONG_LINE}.")
-    decimal = form.decimal
+    totals = []
+    for number, part in enumerate(lot if form.syntax == "delimited" else ()):
+        if part.content.is_last and (offset := find_totals(texts[number], form)):
+            totals.append(_place_totals(part, offset, skipping))
+            texts[number] = texts[number][:offset]
+    text, decimal = form.dialect.squeezed(b"".join(texts) if totals else text), form.decimal
     if decimal is None and form.dialect.separator == b";" and re.search(rb"\.\d{3}\b", text):
         decimal = EITHER
-    sifted = None
     numeric = _numeric_places(piece, schema) if decimal in (None, "point") else set()
-    if form.libfm:
-        frame, sifted = parse_libfm(text, form, schema)
-    elif (regular := parse_regular(text, form, numeric)) is not None:
-        frame = regular
-    else:
-        frame, sifted = sift(text, form, numeric, schema)
-    tidy = not form.constants and is_tidy(text, form.dialect.separator)
-    rows, faults = _convert(piece, frame, Converter(schema, piece.need_label, decimal, tidy))
-    if not faults and not (sifted and sifted.faults):
-        return rows, iter(())
+    with about(piece.file):
+        frame, sifted = _parse(text, form, numeric, schema)
+    counts = [len(frame)]
+    if form.constants and len(lot) > 1:
+        ends = np.cumsum([len(form.dialect.rows(text)) for text in texts])
+        counts = np.diff(np.searchsorted(sifted.kept, ends) if sifted else ends, prepend=0).tolist()
+    tidy = not form.constants and not form.keys and is_tidy(text, form.dialect.separator)
+    rows, faults = _convert(lot, counts, frame, Converter(schema, piece.need_label, decimal, tidy))
+    if not (faults or totals or (sifted and sifted.faults)):
+        return rows, None
     sifted = sifted or Sifted(form.dialect.rows(text), [*range(len(frame))])
     sifted.faults |= {sifted.kept[row]: cause for row, cause in faults.items()}
-    return rows, _place(piece, block, sifted, skipping)
+    return rows, chain(_place(piece, block, sifted, skipping), *totals)
+
+
+def _parse(
+    text: bytes, form: Form, numeric: set[int], schema: Schema
+) -> tuple[pl.DataFrame, Sifted | None]:
+    if form.syntax == "json":
+        return parse_json(text, form.keys, schema.encoding)
+    if form.syntax != "delimited":
+        return parse_sparse(text, form, schema)
+    regular = parse_regular(text, form, numeric)
+    return sift(text, form, numeric, schema) if regular is None else (regular, None)
 
 
 def _numeric_places(piece: Piece, schema: Schema) -> set[int]:
@@ -112,12 +148,15 @@ def _numeric_places(piece: Piece, schema: Schema) -> set[int]:
     return {*places.values()} - {place for name, place in places.items() if name not in numeric}
 
 
-def _convert(
-    piece: Piece, frame: pl.DataFrame, converter: Converter
+def _convert[Content](
+    lot: list[Part[Content]], counts: Sequence[int], frame: pl.DataFrame, converter: Converter
 ) -> tuple[Rows, dict[int, str]]:
+    """`counts` are the rows that each part has in the frame."""
+    piece, forms = lot[0].piece, [part.piece.form for part in lot]
+    owners = np.repeat(np.arange(len(counts)), counts if piece.form.constants else 0)
     raw = {
-        name: pl.repeat(value, len(frame), dtype=pl.String, eager=True)
-        for name, value in piece.form.constants.items()
+        name: pl.Series([form.constants[name] for form in forms], dtype=pl.String).gather(owners)
+        for name in piece.form.constants
     }
     raw |= {name: frame[str(place)] for name, place in piece.form.places.items()}
     with about(piece.file):
@@ -126,6 +165,14 @@ def _convert(
         sound = pl.repeat(True, len(frame), eager=True).scatter([*faults], False)
         columns, raw = ({n: c.filter(sound) for n, c in part.items()} for part in (columns, raw))
     return Rows(columns, raw, len(frame) - len(faults)), faults
+
+
+def _place_totals(part: Part[Block], offset: int, skipping: bool) -> Iterator[Rejected]:
+    block = part.content
+    line = block.line and block.line + block.text.count(b"\n", 0, offset)
+    sifted = Sifted([block.text[offset:].rstrip()], faults={0: _TOTALS})
+    last = replace(block, offset=block.offset + offset, line=line)
+    return _place(part.piece, last, sifted, skipping)
 
 
 def _place(piece: Piece, block: Block, sifted: Sifted, skipping: bool) -> Iterator[Rejected]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import product
 
 import polars as pl
 
@@ -10,10 +11,18 @@ from crossfield.pipeline.data.checked import read_table, write_table
 from crossfield.pipeline.data.raw.blocks import BLOCK_BYTES
 from crossfield.pipeline.data.raw.pieces import plan_pieces
 from crossfield.pipeline.data.raw.rows import read_rows
+from crossfield.pipeline.data.raw.stamps import Stamp
 from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.storage import Location
 
 _STORED = ".side.parquet"
+
+
+def without_side_files(files: list[Location], schema: Schema) -> list[Location]:
+    """Side files that lie in the log's folder are no part of the log."""
+    pairs = product(schema.side_files.values(), {file.parent for file in files})
+    sides = {file for side, folder in pairs for file in _candidates(side, folder)}
+    return [file for file in files if file not in sides] or files
 
 
 def settle[S: Schema](schema: S, files: Sequence[Location]) -> S:
@@ -89,17 +98,22 @@ def side_table(schema: Schema, name: str) -> pl.DataFrame:
     return _read(side.model_dump_json(), described, _version(Location.of(side.path)))
 
 
-def _version(file: Location) -> object:
-    if not (info := file.info()).is_file:
+def _version(file: Location) -> Stamp:
+    if not file.info().is_file:
         raise UserError(f"The side file {file} does not exist.")
-    return info.size, info.mtime_ns
+    return Stamp.of(file)
 
 
 def _find(side: SideFile, folder: Location) -> Location | None:
+    return next((file for file in _candidates(side, folder) if file.info().is_file), None)
+
+
+def _candidates(side: SideFile, folder: Location) -> list[Location]:
+    """In this folder of the log, and above its partitions."""
     is_absolute = side.path.startswith(("/", "~")) or "://" in side.path
     file = Location.of(side.path if is_absolute else folder / side.path)
-    candidates = (Location(file.uri + suffix) for suffix in ("", ".gz", ".zst"))
-    return next((candidate for candidate in candidates if candidate.info().is_file), None)
+    above = _candidates(side, folder.parent) if "=" in folder.name else []
+    return [Location(file.uri + suffix) for suffix in ("", ".gz", ".zst")] + above
 
 
 def _schema_of(side: SideFile, schema: Schema) -> Schema:

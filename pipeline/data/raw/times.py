@@ -45,7 +45,9 @@ def to_times(cells: pl.Series, time_format: str | None) -> Converted:
     if time_format:  # a date that contradicts the format is an error; an ISO date never does
         spelled = spelled.filter(spelled.str.contains(r"^\d{4}-\d\d-\d\d"))
     times = times.fill_null(text.replace_strict(spelled, _usual(spelled), default=None))
-    return Converted(times, times.is_null() & ~text.str.to_lowercase().is_in(MISSING), expected)
+    return Converted(
+        times, times.is_null() & ~text.str.to_lowercase().is_in([*MISSING, "nat"]), expected
+    )
 
 
 def to_part(cells: pl.Series, time_format: str | None, part: str) -> Converted:

@@ -7,7 +7,7 @@ import polars as pl
 import pyarrow as pa
 
 _WHOLE = r"^(-?(?:0|[1-9][0-9]*))\.0+$"
-_POWER = r"^-?[1-9](\.\d+)?[eE]\+(0?\d|1[0-4])$"  # R writes 100000 as 1e+05
+_POWER = r"^-?([1-9](\.\d+)?|0\.0+)[eE]\+(0?\d|1[0-4])$"  # R writes 100000 as 1e+05
 _BOOLEANS = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
 _UNTIDY = r"^$|^\s|\s$|\.0+$|[eE]\+|^(?:True|TRUE|False|FALSE)$|[^\x00-\x7f]"
 _SIGNS_OF_UNTIDY = (b".", b"+", b"T", b"F", b'"', b" ", b"\t", b"\r")
