@@ -35,7 +35,8 @@ def pairwise_seconds_a_user(scorer: Scorer) -> float:
     items = np.arange(FIRST_ID, features.item.size)
     users = range(FIRST_ID, features.user.size)[:PAIRWISE_USERS]
     for user in users:
-        scorer.scores(pair_batch(features, np.full_like(items, user), items)).topk(10)
+        (scores,) = scorer.scores(pair_batch(features, np.full_like(items, user), items)).values()
+        scores.topk(10)
     return (time.perf_counter() - started) / len(users)
 
 

@@ -8,13 +8,13 @@ be written as in 1234.5, and multi-hot cells with their separator, not as ['a', 
 
 import json
 import math
+import os
 import re
 import sys
 import unicodedata
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 from pyarrow import csv, parquet
 
 MISSING, UNSEEN = 0, 1
@@ -100,6 +100,9 @@ def read_as_text(file):
 
 
 if __name__ == "__main__":
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
     export, file = sys.argv[1:]
     session = onnxruntime.InferenceSession(Path(export, "model.onnx"))
     (scores,) = session.run(["score"], encode(export, read_as_text(file)))

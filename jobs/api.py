@@ -23,8 +23,13 @@ class Predictor:
     def __init__(self, scorer: Scorer) -> None:
         self._scorer = scorer
 
-    def predict(self, table: pd.DataFrame | pl.DataFrame | pa.Table) -> np.ndarray:
-        """One float32 score for each raw row, in order. Columns are found by name."""
+    def predict(
+        self, table: pd.DataFrame | pl.DataFrame | pa.Table
+    ) -> np.ndarray | dict[str, np.ndarray]:
+        """One float32 score for each raw row, in order; with several labels, an array by label.
+
+        Columns are found by name.
+        """
         from crossfield.pipeline.serving.tables import read_table
 
         return self._scorer.score(read_table(table, self._scorer.encoder.schema))

@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 import uuid
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -100,6 +101,14 @@ class Location:
     def read_bytes(self) -> bytes:
         with self.open_read() as stream:
             return bytes(stream.read())
+
+    def checksum(self) -> int:
+        """The CRC-32 of the file's bytes."""
+        crc = 0
+        with self.open_read() as stream:
+            while block := stream.read_buffer(1 << 22):
+                crc = zlib.crc32(block, crc)
+        return crc
 
     @contextlib.contextmanager
     def replacing(self) -> Iterator[pa.NativeFile]:

@@ -5,7 +5,6 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from mlflow.models import set_model
 from mlflow.pyfunc import PythonModel
@@ -20,8 +19,9 @@ class CrossfieldModel(PythonModel):
 
         self.model = crossfield.load(folder)
 
-    def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> np.ndarray:
-        return self.model.predict(model_input)
+    def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> Any:
+        scores = self.model.predict(model_input)
+        return pd.DataFrame(scores).add_prefix("score_") if isinstance(scores, dict) else scores
 
 
 set_model(CrossfieldModel())

@@ -1,7 +1,6 @@
 """Scores raw files of any size, in order: on this process's threads, or on Ray."""
 
 import contextlib
-import os
 import time
 import uuid
 from collections.abc import Generator, Iterator, Sequence
@@ -22,9 +21,10 @@ from crossfield.pipeline.data.raw.pieces import Piece, plan_pieces
 from crossfield.pipeline.data.raw.reader import read_piece
 from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.events import Listener, Working, ignore
+from crossfield.pipeline.machine import usable_cpus
 from crossfield.pipeline.runs import Run
 from crossfield.pipeline.serving.file_form import with_file_form
-from crossfield.pipeline.serving.layout import Export
+from crossfield.pipeline.serving.layout import Export, score_names
 from crossfield.pipeline.serving.scores_file import check_destination, write_scores
 from crossfield.pipeline.serving.unseen import UnseenCounts
 from crossfield.pipeline.storage import Location
@@ -48,8 +48,8 @@ def predict(
     listener: Listener = ignore,
 ) -> dict[str, Any]:
     started, files, keep = time.perf_counter(), find_files(path), list(dict.fromkeys(keep))
-    check_destination(out, files, keep)
     replaced, encoder = out.exists(), Encoder.open(source.encoding)
+    check_destination(out, files, keep, list(score_names(encoder.encoding).values()))
     schema = with_file_form(encoder.schema, overrides)
     pieces = plan_pieces(files, schema, PIECE_BYTES, need_label=False, keep=keep)
     on_ray = _ray_pays(pieces) if on_ray is None else on_ray
@@ -84,7 +84,7 @@ def predict(
 
 
 def _ray_pays(pieces: list[Piece]) -> bool:
-    more_cpus = bool(cluster_address(RaySettings())) or (os.cpu_count() or 1) > MOST_THREADS
+    more_cpus = bool(cluster_address(RaySettings())) or usable_cpus() > MOST_THREADS
     return more_cpus and len(pieces) > 1 and sum(piece.size for piece in pieces) >= RAY_BYTES
 
 
@@ -92,8 +92,9 @@ def _score(scorer: Scorer, frame: pl.DataFrame) -> Scored:
     encoded = scorer.encoder.encode(frame)
     kept = [column for column in frame if column.name.startswith("keep/")]
     columns = {column.name.removeprefix("keep/"): column for column in kept}
-    scored = pl.DataFrame(columns | {"score": scorer.score_encoded(encoded)})
-    return scored, UnseenCounts.of(encoded, scorer.encoder.encoding)
+    names = score_names(scorer.encoder.encoding).values()
+    scores = dict(zip(names, scorer.score_encoded(encoded).values(), strict=True))
+    return pl.DataFrame(columns | scores), UnseenCounts.of(encoded, scorer.encoder.encoding)
 
 
 def _on_threads(

@@ -12,7 +12,7 @@ warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
 
 def sampled_dot(rows: Tensor, codes: Tensor, owners: Tensor) -> Tensor:
     """<rows[n], codes[owners[n]]>: [N, d], [B, d] and ascending [N] → [N]."""
-    if torch.jit.is_tracing() or rows.shape[0] == 0:
+    if torch.compiler.is_exporting() or rows.shape[0] == 0:
         return (rows * codes[owners]).sum(dim=1)
     with torch.autocast(rows.device.type, enabled=False):
         return _SampledDot.apply(rows.to(codes.dtype), codes, owners)

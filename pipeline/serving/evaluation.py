@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
+from crossfield.pipeline.data.checked import read_table
 from crossfield.pipeline.data.manifest import Dataset, Split
 from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.runs import Run
@@ -34,17 +34,17 @@ def measure(
 
 
 def cost_of_int8(run: Run, quantised: Scorer) -> dict[str, Any]:
-    """The first metric of the run and of its int8 export, on the run's held-out rows."""
+    """The monitored metric of the run and of its int8 export, on the run's held-out rows."""
     dataset = Dataset.open(Location.of(run.record().dataset))
     split: Split = "valid" if dataset.rows("valid") else "test"
     exact, rounded = (
         measure(scorer, _first_rows(dataset, split))
         for scorer in (Scorer(run, quantised.encoder), quantised)
     )
-    metric = next(iter(exact["metrics"]), None)
-    if metric is None:
+    metric = quantised.task.monitor
+    if metric is None or metric not in exact["metrics"]:
         raise UserError("The run has no held-out rows.")
-    worse = 1 if metric in ("rmse", "logloss") else -1
+    worse = -1 if quantised.task.higher_is_better else 1
     before, after = exact["metrics"][metric], rounded["metrics"][metric]
     figures = {"fp32": before, "int8": after, "lost": worse * (after - before)}
     return {"split": split, "rows": exact["rows"], "metric": metric, **figures}
@@ -55,7 +55,6 @@ def _first_rows(dataset: Dataset, split: Split) -> Iterator[pa.Table]:
     for file in dataset.files(split):
         if rows >= INT8_ROWS:
             return
-        with file.open_read() as stream:
-            table = pq.ParquetFile(stream).read()
+        table = read_table(file)
         rows += table.num_rows
         yield table

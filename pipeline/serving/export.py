@@ -5,7 +5,9 @@ from pathlib import Path
 from safetensors.torch import save
 
 from crossfield.pipeline.config.model import build_model, spelt_out, user_model_file
+from crossfield.pipeline.config.train import Goal
 from crossfield.pipeline.data.manifest import Encoding
+from crossfield.pipeline.data.user_item.interactions import HISTORY_FILE
 from crossfield.pipeline.runs import Run
 from crossfield.pipeline.serving.layout import (
     DENSE_FILE,
@@ -18,6 +20,9 @@ from crossfield.pipeline.serving.lookup import plan_blocks
 from crossfield.pipeline.serving.table_file import Span, write_table
 from crossfield.pipeline.serving.weights import RunWeights
 from crossfield.pipeline.storage import Location
+from crossfield.pipeline.tasks.base import Task, TaskContext
+from crossfield.pipeline.tasks.registry import task_of
+from crossfield.pipeline.tasks.user_item import UserItemTask
 from crossfield.pipeline.versioned import write_versioned
 
 
@@ -25,8 +30,12 @@ def write_export(run: Run, folder: Path, int8: bool) -> dict[str, dict[str, Span
     """Fill a local folder. Returns where each tensor lies, by table file."""
     export, weights = Export(Location.of(folder)), RunWeights(run)
     choice, settings = run.model_choice(), run.record().settings
-    model = build_model(choice, Encoding.read(run.encoding).features())
+    encoding = Encoding.read(run.encoding)
+    model = build_model(choice, encoding.features())
+    goal = Goal(**{key: getattr(settings.train, key) for key in Goal.model_fields})
     run.encoding.copy_to(export.encoding)
+    context = TaskContext(encoding, export.encoding, goal, settings.evaluation)
+    _drop_unneeded_history(task_of(model, context))
     name = choice.name
     if user_model_file(name):
         name = f"{run.model_file.name}:{choice.short_name}"
@@ -45,9 +54,18 @@ def write_export(run: Run, folder: Path, int8: bool) -> dict[str, dict[str, Span
         model=name,
         model_file_version=choice.file_version,
         options=spelt_out(choice).options,
-        loss=settings.train.loss,
+        goal=goal,
         evaluation=settings.evaluation,
         blocks=blocks,
     )
     write_versioned(record, export.folder / RECORD_FILE)
     return spans
+
+
+def _drop_unneeded_history(task: Task) -> None:
+    """Recommending needs to know which items a user has seen, and few models need the ratings."""
+    folder = task.context.folder
+    if not isinstance(task, UserItemTask):
+        (folder / HISTORY_FILE).delete()
+    elif not task.scores_from_ratings:
+        task.interactions.without_ratings().write(folder)

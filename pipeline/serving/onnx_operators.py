@@ -1,79 +1,87 @@
-"""ONNX forms of the torch operators that the tracing exporter lacks, or turns into slow loops."""
+"""ONNX forms of the jagged operators, whose stock forms take time or memory in the square."""
 
-import contextlib
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.onnx import TensorProtoDataType, symbolic_helper
+from onnxscript import ir
+from onnxscript import opset18 as op
 
 OPSET = 18
+FLOAT, INT64 = ir.DataType.FLOAT, ir.DataType.INT64
+Emit = Callable[..., Any]  # adds a node: (operator, *inputs, **attributes) → its output
+_SERIAL = itertools.count()
+
+torch.library.define(
+    "crossfield::sum_bags",
+    "(Tensor matrix, Tensor? scales, int first_row, Tensor ids, Tensor lengths, Tensor? weights)"
+    " -> Tensor",
+)
 
 
-@contextlib.contextmanager
-def extra_operators(long_bags: bool) -> Iterator[None]:
-    """Long bags keep the exporter's loop, which holds the vectors of only one bag at a time."""
-    operators: dict[str, Callable[..., Any]] = {
-        "aten::mT": _swap_last_axes,
-        "aten::repeat_interleave": _repeat_interleave,
+@torch.library.register_fake("crossfield::sum_bags")
+def _shape_of_sums(matrix: Any, scales: Any, first: int, ids: Any, lengths: Any, *_: Any) -> Any:
+    return matrix.new_empty(lengths.shape[0], matrix.shape[1], dtype=torch.float32)
+
+
+def translations(long_bags: bool) -> dict[Any, Callable[..., Any]]:
+    """Long bags are summed in a loop, which holds the vectors of only one bag at a time."""
+
+    def sum_bags(
+        matrix: Any, scales: Any, first_row: int, ids: Any, lengths: Any, weights: Any
+    ) -> Any:
+        def vectors_of(emit: Emit, rows: Any, weights: Any) -> Any:
+            vectors = emit("Gather", matrix, rows)
+            if scales is not None:
+                vectors = emit("Mul", emit("Cast", vectors, to=FLOAT), emit("Gather", scales, rows))
+            return vectors if weights is None else emit("Mul", vectors, weights)
+
+        rows, lengths = op.Add(op.Cast(ids, to=INT64), first_row), op.Cast(lengths, to=INT64)
+        weights = None if weights is None else op.Unsqueeze(weights, [1])
+        summing = _sum_in_a_loop if long_bags else _sum_at_once
+        return summing(vectors_of, rows, lengths, weights, matrix.shape[1])
+
+    return {
+        torch.ops.crossfield.sum_bags.default: sum_bags,
+        torch.ops.aten.repeat_interleave.Tensor: _owners,
     }
-    if not long_bags:
-        operators["aten::embedding_bag"] = _sum_bags
-    for name, function in operators.items():
-        torch.onnx.register_custom_op_symbolic(name, function, OPSET)
-    try:
-        yield
-    finally:
-        for name in operators:
-            torch.onnx.unregister_custom_op_symbolic(name, OPSET)
 
 
-def _swap_last_axes(graph: Any, tensor: Any) -> Any:
-    rank = tensor.type().dim()
-    return graph.op("Transpose", tensor, perm_i=[*range(rank - 2), rank - 1, rank - 2])
+def _sum_at_once(vectors_of: Emit, rows: Any, lengths: Any, weights: Any, width: int) -> Any:
+    vectors = vectors_of(lambda name, *a, **k: getattr(op, name)(*a, **k), rows, weights)
+    places = op.Expand(op.Unsqueeze(_owners(lengths), [1]), op.Shape(vectors))
+    shape = op.Concat(op.Shape(lengths), op.Constant(value_ints=[width]), axis=0)
+    return op.ScatterElements(op.ConstantOfShape(shape), places, vectors, reduction="add")
 
 
-def _repeat_interleave(graph: Any, *arguments: Any) -> Any:
-    if len(arguments) == 2:  # (repeats, output_size)
-        return _owners(graph, arguments[0])
-    tensor, repeats, dim, _ = arguments
-    if symbolic_helper._is_none(dim):
-        tensor, axis = graph.op("Reshape", tensor, _constant(graph, [-1])), 0
-    else:
-        axis = symbolic_helper._get_const(dim, "i", "dim")
-    size = graph.op("Gather", graph.op("Shape", tensor), _constant(graph, [axis]))
-    return graph.op(
-        "Gather", tensor, _owners(graph, graph.op("Expand", repeats, size)), axis_i=axis
-    )
+def _sum_in_a_loop(vectors_of: Emit, rows: Any, lengths: Any, weights: Any, width: int) -> Any:
+    body = ir.tape.Tape()
+
+    def emit(operator: str, *inputs: Any, **attributes: Any) -> Any:
+        output = ir.val(f"in_bag_{next(_SERIAL)}")  # apart from the names in the graph around it
+        return body.op(operator, inputs, attributes, output=output)
+
+    ends = op.Unsqueeze(op.CumSum(lengths, op.Constant(value_int=0)), [1])
+    starts = op.Sub(ends, op.Unsqueeze(lengths, [1]))
+    bag, going = ir.val("bag", INT64, []), ir.val("going", ir.DataType.BOOL, [])
+    span = emit("Gather", starts, bag), emit("Gather", ends, bag)
+    own = (None if whole is None else emit("Slice", whole, *span) for whole in (rows, weights))
+    total = emit("ReduceSum", vectors_of(emit, *own), emit("Constant", value_ints=[0]), keepdims=0)
+    total.dtype, total.shape = FLOAT, ir.Shape([width])  # which gives zero rows their width
+    outputs = [emit("Identity", going), total]
+    graph = ir.Graph([bag, going], outputs, nodes=body.nodes, name="one_bag")
+    true = op.Constant(value=ir.tensor(True))
+    sums = op.Loop(op.Size(lengths), true, true, body=graph)
+    sums.producer().resize_inputs(2)  # the exporter demands a carried value, and there is none
+    return sums
 
 
-def _sum_bags(graph: Any, matrix: Any, ids: Any, offsets: Any, *options: Any) -> Any:
-    """`embedding_bag` as the plain lookup calls it: a sum, perhaps weighted."""
-    second, weights = _constant(graph, [1]), options[3]
-    vectors = graph.op("Gather", matrix, ids)
-    if not symbolic_helper._is_none(weights):
-        vectors = graph.op("Mul", vectors, graph.op("Unsqueeze", weights, second))
-    bounds = graph.op("Concat", offsets, graph.op("Shape", ids), axis_i=0)
-    ends = graph.op("Slice", bounds, second, graph.op("Shape", bounds))
-    owners = graph.op("Unsqueeze", _owners(graph, graph.op("Sub", ends, offsets)), second)
-    places = graph.op("Expand", owners, graph.op("Shape", vectors))
-    width = _constant(graph, [matrix.type().varyingSizes()[1]])  # for shape inference
-    shape = graph.op("Concat", graph.op("Shape", offsets), width, axis_i=0)
-    zeros = graph.op("ConstantOfShape", shape)
-    return graph.op("ScatterElements", zeros, places, vectors, reduction_s="add"), None, None, None
-
-
-def _owners(graph: Any, lengths: Any) -> Any:
+def _owners(repeats: Any, output_size: Any = None) -> Any:
     """[2, 0, 1] → [0, 0, 2]: how many runs have ended by each place."""
-    lengths = graph.op("Cast", lengths, to_i=TensorProtoDataType.INT64)
-    lengths = graph.op("Reshape", lengths, _constant(graph, [-1]))
-    axis, total = _constant(graph, 0), graph.op("ReduceSum", lengths, keepdims_i=1)
-    zeros = graph.op("Expand", _constant(graph, [0]), graph.op("Add", total, _constant(graph, [1])))
-    ones = graph.op("Expand", _constant(graph, [1]), graph.op("Shape", lengths))
-    ends = graph.op("CumSum", lengths, axis)
-    ended = graph.op("ScatterElements", zeros, ends, ones, reduction_s="add")
-    return graph.op("Slice", graph.op("CumSum", ended, axis), _constant(graph, [0]), total)
-
-
-def _constant(graph: Any, value: int | list[int]) -> Any:
-    return graph.op("Constant", value_t=torch.tensor(value))
+    lengths, zero = op.Cast(repeats, to=INT64), op.Constant(value_int=0)
+    total = op.ReduceSum(lengths, keepdims=1)
+    zeros = op.Expand(zero, op.Add(total, 1))
+    ones = op.Expand(op.Constant(value_int=1), op.Shape(lengths))
+    ended = op.ScatterElements(zeros, op.CumSum(lengths, zero), ones, reduction="add")
+    return op.CastLike(op.Slice(op.CumSum(ended, zero), [0], total), repeats)

@@ -39,13 +39,12 @@ class Scorer:
             evaluation = settings.evaluation
         else:
             weights, record = ExportWeights(source), source.record()
-            goal, evaluation = Goal(loss=record.loss), record.evaluation
+            goal, evaluation = record.goal, record.evaluation
         self.model.load_state_dict(weights.dense_state())
         self.model.eval().requires_grad_(False)
         self.tables = list(weights.tables(self.model))
         context = TaskContext(self.encoder.encoding, source.encoding, goal, evaluation)
         self.task = task_of(self.model, context)
-        self.history = getattr(self.model, "entry", None)
 
     @classmethod
     def open(cls, reference: str, workdir: str = "workdir") -> Scorer:
@@ -60,7 +59,7 @@ class Scorer:
     def inputs(self, batch: Batch) -> Inputs:
         """The plain lookup. Each table goes by its own bags, which may differ in length."""
         bags, declared = model_bags(self.model, batch), self.model.tables
-        vectors = {name: look_up(name, declared[name], self.tables, bags) for name in declared}
+        vectors = {n: look_up(n, self.model, self.tables, bags, batch.dense) for n in declared}
         examples = {
             field.name: example_of_each_id(bags[field.name])
             for table in declared.values()
@@ -76,18 +75,22 @@ class Scorer:
         with OneDnnLinear():
             return named_outputs(self.model, inputs)
 
-    def scores(self, batch: Batch) -> Tensor:
-        """One for each encoded row, on the scale that the task gives it."""
-        (scores,) = self.task.scores(self.task.outputs(batch, self.outputs)).values()
-        return scores
+    def scores(self, batch: Batch) -> dict[str, Tensor]:
+        """By target, one for each encoded row, on the scale that the task gives it."""
+        return self.task.scores(self.task.outputs(batch, self.outputs))
 
     def batches(self, encoded: pa.Table, size: int = BATCH_ROWS) -> Iterator[Batch]:
         for start in range(0, encoded.num_rows, size):
             yield Batch.from_arrow(encoded.slice(start, size), self.model.features)
 
-    def score_encoded(self, encoded: pa.Table) -> np.ndarray:
-        return torch.cat([torch.empty(0), *map(self.scores, self.batches(encoded))]).numpy()
+    def score_encoded(self, encoded: pa.Table) -> dict[str, np.ndarray]:
+        parts = list(map(self.scores, self.batches(encoded)))
+        return {
+            target: torch.cat([torch.empty(0), *(part[target] for part in parts)]).numpy()
+            for target in self.task.objectives
+        }
 
-    def score(self, frame: pl.DataFrame) -> np.ndarray:
-        """One score for each canonical row."""
-        return self.score_encoded(self.encoder.encode(frame))
+    def score(self, frame: pl.DataFrame) -> np.ndarray | dict[str, np.ndarray]:
+        """One score for each canonical row; of several targets, such an array for each."""
+        scores = self.score_encoded(self.encoder.encode(frame))
+        return scores if len(scores) > 1 else scores.popitem()[1]

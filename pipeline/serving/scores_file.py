@@ -1,4 +1,4 @@
-"""The file that `predict` writes: the kept columns and `score`, as CSV, TSV or Parquet."""
+"""The file that `predict` writes: the kept columns and the scores, as CSV, TSV or Parquet."""
 
 import contextlib
 import csv
@@ -14,20 +14,27 @@ from crossfield.pipeline.storage import Location
 
 SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t", ".parquet": None, ".pq": None}
 HEADER_BYTES = 1 << 16
+FORMULA = r"^(\s*[-+=@－＋＝＠]|[\t\r])"
+NUMBER_OR_SIGN = r"^ *[-+]([\d.,]+([eE][-+]?\d+)?%?)? *$"
 NOT_TEXT = (pl.Binary, pl.Duration, pl.BaseExtension)
 
 
-def check_destination(out: Location, inputs: Sequence[Location], keep: Sequence[str]) -> None:
+def check_destination(
+    out: Location,
+    inputs: Sequence[Location],
+    keep: Sequence[str],
+    scores: Sequence[str] = ("score",),
+) -> None:
     """Only earlier scores may be replaced: a file with the very columns that will be written."""
-    _separator(out)
-    if "score" in keep:
-        raise UserError("The column `score` cannot be kept, since the output has one of its own.")
+    columns = [*keep, *scores] if _separator(out) is None else _header([*keep, *scores])
+    for name in {*keep} & {*scores}:
+        raise UserError(f"The column `{name}` cannot be kept, since the output has one of its own.")
     if not out.exists():
         return
     if any(_same_file(out, file) for file in inputs):
         raise UserError(f"{out} is an input. Write the scores to another file.")
     info = out.info()
-    if not info.is_file or (info.size and _columns(out) != [*keep, "score"]):
+    if not info.is_file or (info.size and _columns(out) != columns):
         raise UserError(f"{out} exists, and is not an earlier output like this one. Name another.")
 
 
@@ -42,7 +49,20 @@ def write_scores(out: Location, frames: Iterable[pl.DataFrame]) -> None:
             for name, dtype in frame.schema.items():
                 if dtype.is_nested() or isinstance(dtype, NOT_TEXT):
                     raise UserError(f"{name} holds {dtype}. To keep it, write a .parquet file.")
-            stream.write(frame.write_csv(include_header=not index, separator=separator).encode())
+            texts = pl.col(pl.String, pl.Categorical, pl.Enum).cast(pl.String)
+            safe = frame.with_columns(_as_plain_text(texts))
+            safe.columns = _header(frame.columns)
+            stream.write(safe.write_csv(include_header=not index, separator=separator).encode())
+
+
+def _as_plain_text(texts: pl.Expr) -> pl.Expr:
+    """With a leading ' where a spreadsheet would run the text as a formula."""
+    runs = texts.str.contains(FORMULA) & ~texts.str.contains(NUMBER_OR_SIGN)
+    return pl.when(runs).then(texts.str.replace("^", "'")).otherwise(texts)
+
+
+def _header(names: list[str]) -> list[str]:
+    return pl.DataFrame({"name": names}).select(_as_plain_text(pl.col("name")))["name"].to_list()
 
 
 def _write_parquet(stream: pa.NativeFile, frames: Iterable[pl.DataFrame]) -> None:

@@ -1,116 +1,172 @@
 """The whole network, from ids to scores, as an ONNX graph that reads the export's table files.
 
-The graph is traced, which takes a fraction of a second where `torch.export` takes many. A trace
-can freeze a batch size, so the result is checked against the Scorer at other sizes.
+`torch.export` follows the Scorer itself, so the lookups and the making of a score are written once.
+The result is then checked against the Scorer at other batch sizes.
 """
 
+import contextlib
 import io
+import logging
+import math
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
-import onnx
-import onnxruntime
 import torch
-from onnx.helper import make_tensor_value_info, np_dtype_to_tensor_dtype
+from onnxscript import ir
 from torch import Tensor, nn
+from torch.export import Dim
 
-from crossfield.models.features import Bag, Features
-from crossfield.pipeline.data.batch import Batch
-from crossfield.pipeline.serving.layout import ONNX_FILE, block_file
-from crossfield.pipeline.serving.onnx_operators import OPSET, extra_operators
+from crossfield.models.features import Features
+from crossfield.pipeline.serving.graph import open_graph
+from crossfield.pipeline.serving.layout import ONNX_FILE, block_file, score_names
+from crossfield.pipeline.serving.named_inputs import DENSE, batch_of
+from crossfield.pipeline.serving.onnx_operators import OPSET, translations
 from crossfield.pipeline.serving.scorer import Scorer
 from crossfield.pipeline.serving.table_file import Span
 
-TRACED_ROWS, CHECKED_ROWS = 5, (1, 17)
+EXAMPLE_ROWS, CHECKED_ROWS = 5, (1, 17)
 LONG_BAG = 1000  # numbers in its vectors; from here on, a loop over the rows is the quicker sum
 
 
-def write_onnx(scorer: Scorer, folder: Path, spans: dict[str, dict[str, Span]]) -> None:
+def write_onnx(
+    scorer: Scorer, folder: Path, spans: dict[str, dict[str, Span]], zero_rows: bool
+) -> None:
     """`scorer` is of the export in `folder`. Raises, and leaves no file, if the graph is wrong."""
-    rows = _made_up_rows(scorer.model.features, TRACED_ROWS)
-    tables = {
-        f"{block_file(block)}:{part}": tensor
-        for block, matrix in scorer.tables
-        for part, tensor in matrix.items()
-    }
-    axes = {name: _axis(name, scorer.model.features) for name in rows}
-    graph = (traced := _trace(scorer, rows | tables, axes)).graph
-
-    # Declared afresh: the tables were traced as inputs, and unused columns were dropped.
-    del graph.input[:], graph.output[:]
-    graph.input.extend(make_tensor_value_info(n, _type(rows[n]), [axes[n]]) for n in rows)
-    graph.output.append(make_tensor_value_info("score", onnx.TensorProto.FLOAT, ["rows"]))
-    for name, tensor in tables.items():
-        file, _, part = name.rpartition(":")
-        stored = graph.initializer.add(name=name, data_type=_type(tensor), dims=tensor.shape)
-        stored.data_location = onnx.TensorProto.EXTERNAL
-        for key, value in {"location": file, **spans[file][part]._asdict()}.items():
-            stored.external_data.add(key=key, value=str(value))
-
+    model = _export(scorer)
+    _read_tables_from_files(model.graph, spans)
+    _take_numbers_one_by_one(model.graph, scorer.model.features)
+    ir.passes.common.RemoveUnusedNodesPass()(model)
+    ir.passes.common.ClearMetadataAndDocStringPass()(model)  # which name this machine's files
     draft = folder / f".{ONNX_FILE}"
     try:
-        draft.write_bytes(traced.SerializeToString())
-        _check(scorer, draft)
+        draft.write_bytes(ir.to_proto(model).SerializeToString())
+        _check(scorer, draft, (0, *CHECKED_ROWS) if zero_rows else CHECKED_ROWS)
         draft.rename(folder / ONNX_FILE)
     finally:
         draft.unlink(missing_ok=True)
 
 
 class _Network(nn.Module):
+    """Takes the tables as inputs, so that they are never copied."""
+
     def __init__(self, scorer: Scorer, names: list[str]) -> None:
         super().__init__()
         self.scorer, self.model, self.names = scorer, scorer.model, names
 
-    def forward(self, *tensors: Tensor) -> Tensor:
+    def forward(self, tensors: list[Tensor]) -> list[Tensor]:
         named = dict(zip(self.names, tensors, strict=True))
         tables = [
             (block, {part: named[f"{block_file(block)}:{part}"] for part in matrix})
             for block, matrix in self.scorer.tables
         ]
-        return self.scorer.with_tables(tables).scores(_batch(named, self.model.features))
+        return _scores(self.scorer.with_tables(tables), named)
 
 
-def _trace(scorer: Scorer, inputs: dict[str, Tensor], axes: dict[str, str]) -> onnx.ModelProto:
-    content = io.BytesIO()
-    torch._C._jit_set_onnx_log_output_stream("stderr")  # a failure prints its graph
-    with extra_operators(_has_long_bags(scorer)), warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(
-            _Network(scorer, list(inputs)).eval(),
-            tuple(inputs.values()),
-            content,  # type: ignore[arg-type]
-            input_names=list(inputs),
-            output_names=["score"],
-            dynamic_axes={name: {0: axis} for name, axis in axes.items()},
-            opset_version=OPSET,
-            dynamo=False,
+def _scores(scorer: Scorer, rows: dict[str, Tensor]) -> list[Tensor]:
+    return list(scorer.scores(batch_of(rows, scorer.model.features)).values())
+
+
+def _export(scorer: Scorer) -> ir.Model:
+    features = scorer.model.features
+    rows = _made_up_rows(features, EXAMPLE_ROWS)
+    _scores(scorer, rows)  # so that whatever it loads and keeps holds real tensors
+    tables = {
+        f"{block_file(block)}:{part}": tensor
+        for block, matrix in scorer.tables
+        for part, tensor in matrix.items()
+    }
+    inputs, axes, batch = rows | tables, _axes(rows, features), Dim("rows", min=2)
+    shapes = [{0: batch if axis == "rows" else Dim.DYNAMIC} for axis in axes.values()]
+    network = _Network(scorer, list(inputs)).eval()
+    with _quietly():
+        program = torch.export.export(
+            network, (list(inputs.values()),), dynamic_shapes=(shapes + [None] * len(tables),)
         )
-    return onnx.load_from_string(content.getvalue())
+        program.graph.eliminate_dead_code()
+        program.graph_module.recompile()
+        converted = torch.onnx.export(
+            program,
+            input_names=list(inputs),
+            output_names=list(score_names(scorer.encoder.encoding).values()),
+            opset_version=OPSET,
+            custom_translation_table=translations(_has_long_bags(scorer)),
+            optimize=False,  # onnxruntime does that on loading, and far more quickly
+            verbose=False,
+        )
+    assert converted
+    graph = converted.model.graph
+    for node in graph:
+        for value in node.outputs:
+            value.shape = None  # in torch's symbols, some of which only hold for the example
+    for value in (*graph.inputs[: len(rows)], *graph.outputs):
+        rest = rows[value.name].shape[1:] if value.name in rows else ()
+        value.shape = ir.Shape([axes.get(value.name, "rows"), *rest])
+    return converted.model
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter lists the packages that it could also have used, and prints failed graphs."""
+    level = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(level)
+
+
+def _read_tables_from_files(graph: ir.Graph, spans: dict[str, dict[str, Span]]) -> None:
+    inputs = {value.name: value for value in graph.inputs}
+    for file, parts in spans.items():
+        for part, span in parts.items():
+            table = inputs[f"{file}:{part}"]
+            table.const_value = ir.ExternalTensor(
+                file, *span, table.dtype, shape=table.shape, name=table.name
+            )
+            graph.inputs.remove(table)
+            graph.register_initializer(table)
+
+
+def _take_numbers_one_by_one(graph: ir.Graph, features: Features) -> None:
+    """They were exported as one matrix, since each input costs torch far more than a node here."""
+    matrix = next((value for value in graph.inputs if value.name == DENSE), None)
+    if matrix is None:
+        return
+    numbers = [ir.val(f"dense/{name}", ir.DataType.FLOAT, ["rows"]) for name in features.dense]
+    nodes = ir.tape.Tape()
+    shape = nodes.op("Constant", [], {"value_ints": [len(numbers), -1]})
+    stacked = nodes.op("Reshape", [nodes.op("Concat", numbers, {"axis": 0}), shape])
+    matrix.replace_all_uses_with(nodes.op("Transpose", [stacked]))
+    graph.insert_before(graph[0], nodes.nodes)
+    graph.inputs.remove(matrix)
+    graph.inputs.extend(numbers)
 
 
 def _has_long_bags(scorer: Scorer) -> bool:
+    """A bag that is not the data's, such as all of an item's raters, may be of any length."""
     lengths = {field.name: field.mean_length for field in scorer.encoder.encoding.fields}
-    return scorer.history is not None or any(
-        lengths.get(field.name, 1) * table.width(field) >= LONG_BAG
+    return any(
+        lengths.get(field.name, math.inf) * table.width(field) >= LONG_BAG
         for table in scorer.model.tables.values()
         for field in table.fields
-        if field.pooling != "one"
+        if field.pooling in ("sum", "mean", "weighted")
     )
 
 
-def _check(scorer: Scorer, file: Path) -> None:
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4  # failures arrive as exceptions
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
-    for count in CHECKED_ROWS:
-        rows = _made_up_rows(scorer.model.features, count)
-        (scores,) = session.run(None, {name: column.numpy() for name, column in rows.items()})
-        expected = scorer.scores(_batch(rows, scorer.model.features))
-        torch.testing.assert_close(torch.from_numpy(scores), expected, atol=1e-4, rtol=1e-4)
+def _check(scorer: Scorer, file: Path, counts: tuple[int, ...]) -> None:
+    features, session = scorer.model.features, open_graph(file)
+    for count in counts:
+        rows = _made_up_rows(features, count)
+        expected = _scores(scorer, rows)
+        if DENSE in rows:
+            rows |= zip((f"dense/{n}" for n in features.dense), rows.pop(DENSE).T, strict=True)
+        scores = session.run(None, {name: column.numpy() for name, column in rows.items()})
+        torch.testing.assert_close([*map(torch.from_numpy, scores)], expected, atol=1e-4, rtol=1e-4)
 
 
 def _made_up_rows(features: Features, count: int) -> dict[str, Tensor]:
-    """The graph's inputs, by name."""
     generator, rows = torch.Generator().manual_seed(count), {}
     for field in features.fields:
         lengths = torch.arange(2, count + 2) % 4
@@ -120,26 +176,15 @@ def _made_up_rows(features: Features, count: int) -> dict[str, Tensor]:
             rows[f"lengths/{field.name}"] = lengths
         if field.pooling == "weighted":
             rows[f"weights/{field.name}"] = torch.rand(total, generator=generator)
-    return rows | {f"dense/{n}": torch.rand(count, generator=generator) for n in features.dense}
-
-
-def _batch(rows: dict[str, Tensor], features: Features) -> Batch:
-    bags = {
-        name: Bag(rows[f"ids/{name}"], rows.get(f"lengths/{name}"), rows.get(f"weights/{name}"))
-        for name in (field.name for field in features.fields)
-    }
     if features.dense:
-        return Batch(bags, torch.stack([rows[f"dense/{n}"] for n in features.dense], dim=1))
-    first = next(iter(bags.values()))
-    count = (first.ids if first.lengths is None else first.lengths).shape[0]
-    return Batch(bags, torch.zeros(count, 0))
+        rows[DENSE] = torch.rand(count, len(features.dense), generator=generator)
+    return rows
 
 
-def _axis(input_name: str, features: Features) -> str:
-    kind, _, name = input_name.partition("/")
-    in_bags = any(field.name == name and field.pooling != "one" for field in features.fields)
-    return f"values of {name}" if in_bags and kind != "lengths" else "rows"
-
-
-def _type(tensor: Tensor) -> int:
-    return np_dtype_to_tensor_dtype(tensor.numpy().dtype)
+def _axes(rows: dict[str, Tensor], features: Features) -> dict[str, str]:
+    """What each input's first axis counts."""
+    lists = [field.name for field in features.fields if field.pooling != "one"]
+    jagged = {
+        f"{kind}/{name}": f"values of {name}" for name in lists for kind in ("ids", "weights")
+    }
+    return {name: jagged.get(name, "rows") for name in rows}

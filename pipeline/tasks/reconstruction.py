@@ -23,6 +23,7 @@ class ReconstructionTask(RatingTask):
     """A training row is all the training ratings of one example: both input and target."""
 
     model: Reconstructor
+    scores_from_ratings = True
 
     def __init__(self, model: Reconstructor, context: TaskContext) -> None:
         super().__init__(model, context)

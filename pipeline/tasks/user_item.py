@@ -15,6 +15,7 @@ from crossfield.pipeline.tasks.base import Task
 
 class UserItemTask(Task):
     model: UserItemModel
+    scores_from_ratings = False  # whether an export must hold the training ratings
 
     @cached_property
     def interactions(self) -> Interactions:

@@ -1,10 +1,13 @@
+import io
 import json
+import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import mlflow
+import mlflow.pyfunc.scoring_server
 import numpy as np
 import onnx
 import polars as pl
@@ -17,11 +20,14 @@ import crossfield
 from crossfield.jobs.scoring import export as job
 from crossfield.pipeline.data.raw.numbers import MISSING
 from crossfield.pipeline.data.raw.values import as_text
+from crossfield.pipeline.data.user_item.interactions import Interactions
 from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.serving import to_onnx, weights
+from crossfield.pipeline.serving.publish import publishing
 from crossfield.pipeline.serving.table_file import quantise
+from crossfield.pipeline.storage import Location
 from docs import score_with_onnx
-from tests.serving.helpers import onnx_scorer, train_clicks
+from tests.serving.helpers import onnx_scorer, train_clicks, train_pairs
 
 OWN_MODEL = """
 from dataclasses import dataclass
@@ -131,6 +137,38 @@ def test_the_mlflow_model_can_be_registered(shipped, tmp_path):
     np.testing.assert_allclose(model.predict(shipped.rows.to_pandas()), shipped.scores, 0, 1e-5)
 
 
+def test_mlflows_tools_keep_an_ids_leading_zeros(shipped, tmp_path):
+    rows = pl.read_csv(shipped.workdir / "small.csv", infer_schema=False)
+    user, item = pl.col("user").str.replace("u", "00"), pl.col("item").str.replace("i", "")
+    rows.with_columns(user, item).write_csv(tmp_path / "small.csv")
+    result, rows = train_clicks(tmp_path, "model.name=fm")
+    crossfield.export(result["run"], tmp_path / "export")
+    model = mlflow.pyfunc.load_model(str(tmp_path / "export"))
+    text, schema = io.StringIO(rows.write_csv()), model.metadata.get_input_schema()
+    parsed = mlflow.pyfunc.scoring_server.parse_csv_input(text, schema)
+    assert parsed["item"].dtype == np.int64  # where numbers do no harm, they are taken
+    expected = crossfield.load(result["run"]).predict(rows)
+    np.testing.assert_allclose(model.predict(parsed), expected, 0, 1e-6)
+    with pytest.raises(mlflow.MlflowException, match="column user"):
+        model.predict(parsed.astype({"user": int}))
+
+
+def test_an_export_holds_no_ratings_that_its_model_does_not_read(tmp_path):
+    run = train_pairs(tmp_path, "mf")[0]["run"]
+    crossfield.export(run, tmp_path / "export")
+    trained, exported = (Location.of(f) / "encoding" for f in (run, tmp_path / "export"))
+    assert len({*Interactions.read(trained).ratings.data}) > 1
+    assert {*Interactions.read(exported).ratings.data} == {1}
+    assert crossfield.load(tmp_path / "export").recommend().equals(crossfield.load(run).recommend())
+
+
+def test_a_built_in_model_whose_graph_is_wrong_is_not_exported(shipped, tmp_path, monkeypatch):
+    monkeypatch.setattr(to_onnx, "_export", lambda _: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        crossfield.export(shipped.run, tmp_path / "export")
+    assert not list(tmp_path.iterdir())
+
+
 def test_the_mlflow_model_loads_where_crossfield_is_not_installed(shipped, tmp_path):
     folder = shutil.copytree(shipped.export, tmp_path / "moved")
     program = (
@@ -157,7 +195,7 @@ def test_a_users_model_travels_with_the_export(tmp_path, frozen_batch):
     exported = crossfield.export(result["run"], tmp_path / "export")
     shutil.rmtree(workdir)
     np.testing.assert_array_equal(crossfield.load(tmp_path / "export").predict(rows), expected)
-    # A graph that only works at the traced batch size is left out, with the reason.
+    # A graph that only works at the example's batch size is left out, with the reason.
     assert exported["onnx"] == (tmp_path / "export/model.onnx").exists() == (not frozen_batch)
     assert len(exported["notes"]) == frozen_batch
 
@@ -168,7 +206,7 @@ def test_a_folder_in_use_is_refused_and_a_failure_leaves_nothing(shipped, tmp_pa
         with pytest.raises(UserError, match="already exists"):
             crossfield.export(shipped.run, taken)
 
-    def interrupt(*_):
+    def interrupt(*_, **__):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(job, "write_onnx", interrupt)
@@ -186,13 +224,58 @@ def test_an_empty_folder_is_filled_and_not_replaced(shipped, tmp_path):
     assert {f.name for f in folder.iterdir()} == {f.name for f in shipped.export.iterdir()}
 
 
+@pytest.mark.parametrize("moves", [0, 1])
+def test_a_killed_export_does_not_block_the_next(tmp_path, moves):
+    def export(out):
+        with publishing(Location.of(out)) as folder:
+            folder.mkdir()
+            for name in ("a", "b", "export.json"):
+                (folder / name).write_text(name)
+
+    def rename_or_die(*paths, left=[moves], rename=os.rename):  # noqa: B006
+        left[0] -= 1
+        return rename(*paths) if left[0] >= 0 else os._exit(9)
+
+    out = tmp_path / "out"
+    if moves:
+        out.mkdir()
+    if (child := os.fork()) == 0:
+        os.rename = rename_or_die
+        export(out)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 9
+    assert list(tmp_path.rglob("*.unfinished"))
+    export(out)
+    assert sorted(file.name for file in tmp_path.rglob("*")) == ["a", "b", "export.json", "out"]
+
+
+def test_a_live_export_is_left_alone(tmp_path):
+    with publishing(Location.of(tmp_path)) as folder:
+        folder.mkdir()
+        (folder / "export.json").write_text("{}")
+        with pytest.raises(UserError, match="Another export"), publishing(Location.of(tmp_path)):
+            pass
+    assert os.listdir(tmp_path) == ["export.json"]
+
+
+def test_a_flipped_bit_in_any_file_that_scores_is_refused(shipped, tmp_path):
+    folder = shutil.copytree(shipped.export, tmp_path / "export")
+    names = ("export.json", "dense.safetensors", "model.onnx")
+    for file in (*map(folder.joinpath, names), *folder.glob("[te]*/*.*")):
+        whole = file.read_bytes()
+        at = whole.index(b'"rows": ') + 8 if file.name == "export.json" else len(whole) - 1
+        file.write_bytes(whole[:at] + bytes([whole[at] ^ 2]) + whole[at + 1 :])
+        with pytest.raises(UserError, match=f"{file.name} is (missing or )?damaged"):
+            crossfield.load(folder)
+        file.write_bytes(whole)
+
+
 def test_damaged_newer_and_unfinished_exports_are_named(shipped, tmp_path):
     folder = shutil.copytree(shipped.export, tmp_path / "export")
     table = next(folder.glob("tables/*"))
     table.write_bytes(table.read_bytes()[:-8])
     with pytest.raises(UserError, match=f"{table.name} is missing or damaged"):
         crossfield.load(folder)
-    (folder / "export.json").write_text(json.dumps({"format_version": 2}))
+    (folder / "export.json").write_text(json.dumps({"format_version": 3}))
     with pytest.raises(UserError, match="Upgrade"):
         crossfield.load(folder)
     (folder / "export.json").unlink()

@@ -11,6 +11,7 @@ import pytest
 from crossfield.jobs.scoring import predict as job
 from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.serving.layout import find_trained
+from crossfield.pipeline.serving.scores_file import check_destination, write_scores
 from crossfield.pipeline.storage import Location
 
 
@@ -145,3 +146,20 @@ def test_a_replaced_file_stays_private_and_linked(shipped, tmp_path):
     predict(shipped, shipped.file, link)
     assert len(pl.read_csv(private)) == len(shipped.rows)
     assert link.is_symlink() and private.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".tsv", ".parquet"])
+def test_text_that_a_spreadsheet_would_run_stays_text(tmp_path, suffix):
+    formulas = ['=HYPERLINK("http://a.example")', "+A1", "-1+A1", "@SUM(A1)", " =1", "\t1"]
+    harmless = ["-5", "+1.5e3", "-1,5", "-", "a=b", "'=1"]
+    frame = pl.DataFrame({"=name": formulas + harmless, "score": -1.0})
+    frame = frame.insert_column(1, frame["=name"].cast(pl.Categorical).alias("kind"))
+    out = Location.of(tmp_path / f"scores{suffix}")
+    write_scores(out, [frame])
+    check_destination(out, [], ["=name", "kind"])  # still known as an earlier output
+    if suffix == ".parquet":
+        assert pl.read_parquet(out.uri).rows() == frame.rows()
+        return
+    written = pl.read_csv(out.uri, separator="," if suffix == ".csv" else "\t")
+    assert written.columns == ["'=name", "kind", "score"]
+    assert written.rows() == [(t, t, -1) for t in [f"'{f}" for f in formulas] + harmless]

@@ -4,7 +4,7 @@
 and the `held_out` items of the other two, whose ratings it does not keep.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -80,6 +80,10 @@ class Interactions:
             "held_out": lists(held_out.indptr, held_out.indices.astype(np.int32)),
         }
         write_table(pa.table(columns), encoding / HISTORY_FILE)
+
+    def without_ratings(self) -> Interactions:
+        """The same pairs, each rated 1."""
+        return replace(self, ratings=_pattern(self.ratings).astype(np.float32))
 
     def seen(self) -> csr_array:
         """True for the pairs of every split."""

@@ -1,0 +1,25 @@
+"""A batch from tensors that are named as the ONNX graph's inputs are."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from crossfield.models.features import Bag, Features
+from crossfield.pipeline.data.batch import Batch
+
+DENSE = "dense"  # [rows, numbers], which may stand in for every `dense/NAME`
+
+
+def batch_of(inputs: Mapping[str, Tensor], features: Features) -> Batch:
+    bags = {
+        name: Bag(inputs[f"ids/{name}"], *(inputs.get(f"{k}/{name}") for k in Bag._fields[1:]))
+        for name in (field.name for field in features.fields)
+    }
+    if DENSE in inputs:
+        return Batch(bags, inputs[DENSE])
+    if features.dense:
+        return Batch(bags, torch.stack([inputs[f"dense/{name}"] for name in features.dense], 1))
+    first = next(iter(bags.values()))
+    count = (first.ids if first.lengths is None else first.lengths).shape[0]
+    return Batch(bags, torch.zeros(count, 0))
