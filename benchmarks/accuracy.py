@@ -124,7 +124,11 @@ def main() -> None:
     arguments = parser.parse_args()
     prepare_environment()
     runs = Runs(arguments.frappe, arguments.criteo, arguments.workdir)
-    models = [name for name in MODELS if model_class(name).task == "click"]
+    models = [
+        name
+        for name in MODELS
+        if model_class(name).task == "click" and not model_class(name).several_targets
+    ]
     tables = {
         "scores": scores_table(runs, models, speeds(runs, models, arguments.speed)),
         "best": best_table(runs, models),

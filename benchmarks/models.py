@@ -19,7 +19,11 @@ from crossfield.models.registry import MODELS
 from crossfield.pipeline.config.load import load_settings, load_values
 from crossfield.pipeline.config.model import model_class
 
-CLICK_MODELS = [name for name in MODELS if model_class(name).task == "click"]
+CLICK_MODELS = [
+    name
+    for name in MODELS
+    if model_class(name).task == "click" and not model_class(name).several_targets
+]
 PRETRAINING = {"fnn": "fm", "snn": "sampled"}  # not timed, so cut short
 
 

@@ -49,10 +49,13 @@ class Loss(Protocol):
     """A training step's labels, and the loss that the task puts on each target."""
 
     @property
-    def labels(self) -> Mapping[str, Tensor]: ...
+    def labels(self) -> Mapping[str, Tensor]:
+        """[B] by target, and NaN where a row leaves the target out."""
+
+    def weight(self, target: str) -> float: ...
 
     def of(self, target: str, outputs: Tensor) -> Tensor:
-        """[B]: each example's loss, if these were the target's outputs."""
+        """[B]: each example's weighted loss for these outputs, or 0 if it has no such label."""
 
     def batch_mean(self, losses: Tensor) -> Tensor:
         """[B, K] → [K]: over the whole batch, however it is shared out. It has no gradient."""
@@ -64,6 +67,7 @@ class Model(nn.Module):
     paper: ClassVar[str] = ""
     Settings: ClassVar[Any]  # a frozen dataclass with defaults: the keys under `model.`
     task: ClassVar[Task] = "click"
+    several_targets: ClassVar[bool] = False  # whether it gives an output for each of them
     tables: dict[str, Table]
 
     def __init__(self, features: Features, settings: Any) -> None:

@@ -38,9 +38,11 @@ class RatingScale(NamedTuple):
 
 @dataclass(frozen=True)
 class Target:
-    """What is predicted."""
+    """What is predicted. A model gives one plain output for it, whatever its kind."""
 
     name: str = "label"
+    kind: Literal["click", "amount", "rating"] = "click"
+    given: str | None = None  # it is defined only where this target is positive
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,10 @@ MODELS_BY_TASK = {
         "autoint": "crossfield.models.click.autoint:AutoInt",
         "final_mlp": "crossfield.models.click.final_mlp:FinalMLP",
         "fcn": "crossfield.models.click.fcn:FCN",
+        "shared_bottom": "crossfield.models.multitask.shared_bottom:SharedBottom",
+        "mmoe": "crossfield.models.multitask.mmoe:MMoE",
+        "ple": "crossfield.models.multitask.ple:PLE",
+        "esmm": "crossfield.models.multitask.esmm:ESMM",
     },
     "reconstruction": {
         "i_autorec": "crossfield.models.collaborative.autorec:ItemAutoRec",

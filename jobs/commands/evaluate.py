@@ -20,16 +20,18 @@ def command(
 ) -> None:
     """Measure a model on labelled raw rows."""
     from crossfield.jobs.scoring.evaluate import evaluate
+    from crossfield.pipeline.metric_names import TARGETS, slices_of
     from crossfield.pipeline.serving.scorer import Scorer
-    from crossfield.pipeline.tracking.progress import format_metrics, progress_display
+    from crossfield.pipeline.tracking.progress import progress_display
 
     with progress_display() as listener:
         result = evaluate(Scorer.open(run, workdir), rows, slice_by, form or (), listener)
     lines = [f"{result['rows']:,} rows"]
-    lines += [f"  {name:<20}{figure:.4f}" for name, figure in result["metrics"].items()]
+    overall = {name: figure for name, figure in result["metrics"].items() if name != TARGETS}
+    for target, metrics in {"": overall, **result["metrics"].get(TARGETS, {})}.items():
+        lines += [printable(target)] if target else []
+        lines += [f"  {name:<20}{figure:.4f}" for name, figure in metrics.items()]
     lines += [result["note"]] if "note" in result else []
-    for part in result.get("slices", ()):
-        shown = {name: part[name] for name in list(result["metrics"])[:2] if name in part}
-        value = printable(part["value"])
-        lines.append(f"{slice_by}={value}  {part['rows']:,} rows  {format_metrics(shown)}")
+    for target, value, figures in slices_of(result):
+        lines.append(printable(f"{target} {slice_by}={value}  {figures}".lstrip()))
     report(result, "\n".join(lines), as_json)

@@ -5,10 +5,10 @@ from itertools import islice
 from typing import Any
 
 from crossfield.pipeline.data.manifest import Dataset
+from crossfield.pipeline.metric_names import format_metrics
 from crossfield.pipeline.runs import Run
 from crossfield.pipeline.storage import Location
 from crossfield.pipeline.text_table import aligned
-from crossfield.pipeline.tracking.progress import format_metrics
 
 ATTENTION_ROWS, BATCH_ROWS = 16_384, 512
 SHOWN_PAIRS = 15

@@ -1,11 +1,13 @@
 """The lines that close a run: what was trained, how well, and where it is."""
 
 import shlex
+from itertools import groupby
+from operator import itemgetter
 
 from crossfield.jobs.training.worker import Result
 from crossfield.pipeline.config.settings import Settings
+from crossfield.pipeline.metric_names import format_metrics, slices_of
 from crossfield.pipeline.secrets import redact
-from crossfield.pipeline.tracking.progress import format_metrics
 
 
 def summary(result: Result, settings: Settings) -> str:
@@ -17,13 +19,13 @@ def summary(result: Result, settings: Settings) -> str:
         f"{result['seconds']['total']:.1f} s in all."
     ]
     if result["valid"]:
-        lines.append(f"  valid   {format_metrics(result['valid'])}  (step {result['best_step']:,})")
+        first, *targets = format_metrics(result["valid"]).splitlines()
+        lines += [f"  valid   {first}  (step {result['best_step']:,})", *targets]
     if result["test"]:
         lines.append(f"  test    {format_metrics(result['test'])}")
-    for report in result["test_details"].get("slices", [])[:10]:
-        shown = {name: report[name] for name in result["valid"] if name in report}
-        figures = f"{report['rows']:,} rows  {format_metrics(shown)}"
-        lines.append(f"          {report['value']}: {figures}")
+    for target, slices in groupby(slices_of(result["test_details"]), itemgetter(0)):
+        for _, value, figures in list(slices)[:10]:
+            lines.append(f"          {target}{', ' * bool(target)}{value}: {figures}")
     notes = [*result["notes"], result["test_details"].get("note")]
     lines += [f"  note    {note}" for note in notes if note]
     lines.append(f"  run     {result['run']}")

@@ -54,6 +54,8 @@ class Goal(Section):
 
     loss: Literal["logistic", "squared"] = "logistic"
     """Click models. `squared` fits targets of ±1, and picks the best checkpoint by RMSE."""
+    target_weights: dict[str, PositiveFloat] = {}
+    """With several labels: each one's weight in the loss and in picking the best, if not 1."""
 
 
 class StageSettings(Goal):

@@ -39,7 +39,10 @@ class Batch:
         bags = {field.name: _bag(field, columns) for field in features.fields}
         numbers = [_tensor(columns[f"dense/{name}"]) for name in features.dense]
         dense = torch.stack(numbers).T if numbers else torch.empty(rows.num_rows, 0)
-        labels = {features.target.name: _tensor(columns["label"])} if "label" in columns else {}
+        found = {
+            t.name: columns.get(f"label/{t.name}", columns.get("label")) for t in features.targets
+        }
+        labels = {name: _tensor(column) for name, column in found.items() if column is not None}
         weights, groups = (
             _tensor(columns[name]) if name in columns else None for name in ("weight", "group")
         )

@@ -145,7 +145,7 @@ class Encoding(Sealed):
         )
 
     def features(self) -> Features:
-        from crossfield.models.features import Features, Field, RatingScale  # loads torch
+        from crossfield.models.features import Features, Field, RatingScale, Target  # torch
 
         fields = {f.name: Field(f.name, f.size, f.vocabulary, f.pooling) for f in self.fields}
         user, item = (
@@ -153,7 +153,8 @@ class Encoding(Sealed):
         )
         first = self.targets[0]
         ratings = RatingScale(first.mean, first.spread, first.lowest, first.highest)
-        return Features(tuple(fields.values()), tuple(self.dense), user, item, ratings)
+        targets = tuple(Target(t.name, t.kind, t.given) for t in self.targets)
+        return Features(tuple(fields.values()), tuple(self.dense), user, item, ratings, targets)
 
 
 class Shard(BaseModel):

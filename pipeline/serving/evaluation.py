@@ -9,6 +9,7 @@ import pyarrow as pa
 from crossfield.pipeline.data.checked import read_table
 from crossfield.pipeline.data.manifest import Dataset, Split
 from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.metric_names import nested
 from crossfield.pipeline.runs import Run
 from crossfield.pipeline.serving.scorer import Scorer
 from crossfield.pipeline.storage import Location
@@ -29,8 +30,7 @@ def measure(
     task = task_of(scorer.model, replace(task.context, evaluation=settings))
     rows = Rows(lambda size: (b for table in encoded for b in scorer.batches(table, size)), Share())
     found = task.evaluate(rows, scorer.outputs, thorough=True)
-    details = {key: value for key, value in found.details.items() if key != "curves"}
-    return {"rows": found.rows, "metrics": found.metrics, **details}
+    return {"rows": found.rows, "metrics": nested(found.metrics), **found.report()}
 
 
 def cost_of_int8(run: Run, quantised: Scorer) -> dict[str, Any]:

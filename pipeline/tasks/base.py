@@ -7,11 +7,14 @@ from typing import ClassVar, NamedTuple, Self
 from torch import Tensor
 
 from crossfield.models.base import Model, Outputs
+from crossfield.models.registry import MODELS
 from crossfield.pipeline.config.evaluation import EvaluationSettings
+from crossfield.pipeline.config.model import model_class
 from crossfield.pipeline.config.train import Goal, StageSettings
 from crossfield.pipeline.data.batch import Batch
 from crossfield.pipeline.data.loader import Loader
 from crossfield.pipeline.data.manifest import Dataset, Encoding, Split
+from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.storage import Location
 from crossfield.pipeline.tasks.metrics.evaluation import Evaluation
 from crossfield.pipeline.tasks.objectives import Objective, StepLoss
@@ -77,6 +80,14 @@ class Task:
 
     def __init__(self, model: Model, context: TaskContext) -> None:
         self.model, self.context = model, context
+        names = [target.name for target in model.features.targets]
+        if len(names) > 1 and not model.several_targets:
+            able = [name for name in MODELS if model_class(name).several_targets]
+            raise UserError(
+                f"This model predicts one label, and the data have {len(names)}: "
+                f"{', '.join(names)}. Set model.name to one of {', '.join(able)}, "
+                f"or keep one label, as with data.columns.{names[-1]}=ignored."
+            )
 
     def epochs(self, dataset: Dataset, stage: StageSettings, seed: int, share: Share) -> Epochs:
         loader = Loader(dataset, "train", *share)
@@ -84,7 +95,13 @@ class Task:
 
     def losses(self, outputs: Outputs, labels: Mapping[str, Tensor]) -> Tensor:
         """One for each example."""
-        return self.model.example_losses(outputs, StepLoss(self.objectives, labels))
+        for name in self.objectives:
+            if name not in outputs or outputs[name].shape != labels[name].shape:
+                raise UserError(
+                    f"The model must return one output for each row, of shape [B], for {name}."
+                )
+        loss = StepLoss(self.objectives, labels, self.context.goal.target_weights)
+        return self.model.example_losses(outputs, loss)
 
     def outputs(self, rows: Batch, forward: Forward) -> Outputs:
         """One of each for every encoded row."""

@@ -1,5 +1,6 @@
 """Predicting a user's rating of an item."""
 
+from crossfield.pipeline.data.manifest import EncodedTarget
 from crossfield.pipeline.data.user_item.interactions import Pairs
 from crossfield.pipeline.tasks.base import Forward, Rows
 from crossfield.pipeline.tasks.click import ClickTask
@@ -11,7 +12,7 @@ from crossfield.pipeline.tasks.user_item import UserItemTask
 class RatingTask(UserItemTask, ClickTask):
     """A row is one rating."""
 
-    reads, predicts, evaluation_rows = (), "ratings", 1 << 15
+    reads, evaluation_rows = (), 1 << 15
 
     def evaluate(self, rows: Rows, forward: Forward, thorough: bool) -> Evaluation:
         found, split = super().evaluate(rows, forward, thorough), rows.split
@@ -20,5 +21,5 @@ class RatingTask(UserItemTask, ClickTask):
             found.details["note"] = note
         return found
 
-    def _objective(self) -> Objective:
+    def _objective(self, target: EncodedTarget) -> Objective:
         return Rating(self.model.features.ratings)

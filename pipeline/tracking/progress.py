@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from datetime import timedelta
 
 from rich.console import Console
@@ -18,6 +18,7 @@ from crossfield.pipeline.events import (
     Trained,
     Working,
 )
+from crossfield.pipeline.metric_names import format_metrics
 from crossfield.pipeline.secrets import redact
 
 SECONDS_BETWEEN_LINES = 15
@@ -30,10 +31,6 @@ def progress_display() -> Iterator[Listener]:
         yield display.show
     finally:
         display.clear()
-
-
-def format_metrics(metrics: Mapping[str, float]) -> str:
-    return "  ".join(f"{name} {value:.4f}" for name, value in metrics.items())
 
 
 class _Display:
@@ -70,7 +67,7 @@ class _Display:
                 )
                 self._advance(_activity(event.stage), event.step, self._total_steps, status)
             case Evaluated():
-                metrics = format_metrics(dict(list(event.metrics.items())[:3]))
+                metrics = format_metrics(event.metrics, 3, indent=4)
                 mark = "  (best so far)" if event.best and event.split == "valid" else ""
                 self._line(f"  step {event.step:,}  {event.split}  {metrics}{mark}")
             case StageEnded():

@@ -15,7 +15,9 @@ from crossfield.pipeline.checkpoints.store import (
 from crossfield.pipeline.config.model import build_model
 from crossfield.pipeline.config.train import TrainSettings
 from crossfield.pipeline.events import Evaluated
+from crossfield.pipeline.metric_names import nested
 from crossfield.pipeline.runs import Run
+from crossfield.pipeline.tasks.metrics.evaluation import Evaluation
 from crossfield.pipeline.training.stages import Stage, stages_of
 from crossfield.pipeline.training.trainer import Session, Trainer
 
@@ -68,19 +70,19 @@ def _pretrain(stage: Stage, session: Session, pretrained: list[Checkpoint]) -> C
 def _result(trainer: Trainer, session: Session, test: bool) -> dict[str, Any]:
     progress = trainer.progress
     best_step = progress.step if progress.best_step is None else progress.best_step
-    metrics: dict[str, float] = {}
-    details: dict[str, Any] = {}
+    tested = Evaluation({})
     if test and session.dataset.rows("test"):
         if best_step != progress.step:
             best = best_of(saved_checkpoints(session.run.checkpoints())[0])
             trainer.sharded.load(best, optimizers=False)
-        evaluation = trainer.evaluate("test", thorough=True)
-        metrics, details = evaluation.metrics, evaluation.details
-        session.listener(Evaluated("main", best_step, "test", metrics, details=details))
+        tested = trainer.evaluate("test", thorough=True)
+        session.listener(
+            Evaluated("main", best_step, "test", tested.metrics, details=tested.details)
+        )
     return {
-        "valid": progress.best_metrics,
-        "test": metrics,
-        "test_details": {key: value for key, value in details.items() if key != "curves"},
+        "valid": nested(progress.best_metrics),
+        "test": nested(tested.metrics),
+        "test_details": tested.report(),
         "monitor": trainer.task.monitor,
         "higher_is_better": trainer.task.higher_is_better,
         "steps": progress.step,

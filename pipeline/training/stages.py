@@ -1,10 +1,11 @@
 """A run as a list of stages, and the settings that only make sense for some models."""
 
 from dataclasses import dataclass
+from operator import attrgetter
 
 from crossfield.models.base import Model
 from crossfield.pipeline.config.evaluation import EvaluationSettings
-from crossfield.pipeline.config.load import flatten, merge
+from crossfield.pipeline.config.load import merge
 from crossfield.pipeline.config.settings import Settings
 from crossfield.pipeline.config.train import StageSettings, TrainSettings
 from crossfield.pipeline.config.validation import validate
@@ -17,6 +18,7 @@ from crossfield.pipeline.tasks.registry import task_class, task_of
 # The settings that a task has only if it names them in `reads`, and the models that they are for.
 OF_SOME_TASKS = {
     "train.loss": "click",
+    "train.target_weights": "multi-task",
     "evaluation.slice_by": "click",
     "train.negatives": "ranking",
     "evaluation.top_k": "ranking",
@@ -75,7 +77,6 @@ def refuse_idle_settings(settings: Settings, stages: list[Stage]) -> None:
     }
     if not list(model.regularised()):
         idle["train.optimizer.l2"] = "it has no weight matrices"
-    values, defaults = flatten(settings.model_dump()), flatten(Settings().model_dump())
     for key, reason in idle.items():
-        if settings.typed(key) and values.get(key) != defaults.get(key):
+        if settings.typed(key) and attrgetter(key)(settings) != attrgetter(key)(Settings()):
             raise UserError(f"{key} has no effect on {settings.model.name}: {reason}.")

@@ -4,11 +4,12 @@ import torch
 
 from crossfield.models.base import Inputs
 from crossfield.models.features import Features, Field
-from crossfield.models.registry import MODELS
+from crossfield.models.registry import MODELS, MODELS_BY_TASK
 from crossfield.pipeline.config.model import build_model, model_class
 from crossfield.pipeline.config.settings import ModelChoice
 
-CLICK_MODELS = [name for name in MODELS if model_class(name).task == "click"]
+MULTI_TASK = [name for name in MODELS if model_class(name).several_targets]
+CLICK_MODELS = [name for name in MODELS_BY_TASK["click"] if name not in MULTI_TASK]
 CATEGORICAL = Features(
     (
         Field("user", 5, "user"),

@@ -1,29 +1,45 @@
 """What the trainer and the exporter rely on, for every click model."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
-from crossfield.models.base import Inputs
-from crossfield.models.features import Features, Field
+from crossfield.models.base import Inputs, named_outputs
+from crossfield.models.features import Features, Field, Target
 from crossfield.pipeline.config.model import model_class
 from crossfield.pipeline.errors import UserError
-from tests.models.support import CATEGORICAL, CLICK_MODELS, random_inputs, small_model
+from tests.models.support import (
+    CATEGORICAL,
+    CLICK_MODELS,
+    MIXED,
+    MULTI_TASK,
+    random_inputs,
+    small_model,
+)
+
+
+def stacked(model, inputs):
+    return torch.stack(list(named_outputs(model, inputs).values()), 1)
 
 
 def with_regularisers(name):
     keys = model_class(name).Settings.__dataclass_fields__
     options = {"batch_norm": True, "dropout": 0.3, "pair_dropout": 0.3}
-    return small_model(name, **{key: value for key, value in options.items() if key in keys})
+    features = replace(
+        MIXED, targets=(Target(), Target("buy", given="label"))[: 1 + (name in MULTI_TASK)]
+    )
+    return small_model(name, features, **{k: value for k, value in options.items() if k in keys})
 
 
 @pytest.mark.parametrize("rows", [0, 1, 4])
-@pytest.mark.parametrize("name", CLICK_MODELS)
+@pytest.mark.parametrize("name", CLICK_MODELS + MULTI_TASK)
 def test_every_parameter_gets_a_gradient_under_bf16_from_any_number_of_rows(name, rows):
     model = with_regularisers(name)
     for stage in (model, *model.pretraining().values()):
         inputs = random_inputs(stage, rows, torch.float32)
         with torch.autocast("cpu", torch.bfloat16):
-            outputs = stage(inputs)
+            outputs = stacked(stage, inputs)
         assert outputs.dtype == torch.float32 and len(outputs) == rows
         gradients = torch.autograd.grad(
             outputs.sum(), [*stage.parameters(), *inputs.vectors.values()]
@@ -33,24 +49,24 @@ def test_every_parameter_gets_a_gradient_under_bf16_from_any_number_of_rows(name
 
 
 @pytest.mark.filterwarnings("ignore:`torch.jit.trace` is deprecated")
-@pytest.mark.parametrize("name", CLICK_MODELS)
+@pytest.mark.parametrize("name", CLICK_MODELS + MULTI_TASK)
 def test_a_traced_score_depends_on_its_own_row_only(name):
     """So neither dropout, batch statistics nor a fixed batch size is left in evaluation."""
     model = with_regularisers(name).eval().requires_grad_(False)
     inputs = random_inputs(model, 5, torch.float32)
 
     def score(vectors, dense):
-        return model(Inputs(vectors, dense, {}))
+        return stacked(model, Inputs(vectors, dense, {}))
 
     def first(rows):
         return {name: x[:rows] for name, x in inputs.vectors.items()}, inputs.dense[:rows]
 
     traced = torch.jit.trace(score, first(2), check_trace=False)
     torch.testing.assert_close(traced(*first(5))[:1], score(*first(1)))
-    torch.testing.assert_close(traced(*first(5)), model(inputs))
+    torch.testing.assert_close(traced(*first(5)), stacked(model, inputs))
 
 
-@pytest.mark.parametrize("name", CLICK_MODELS)
+@pytest.mark.parametrize("name", CLICK_MODELS + MULTI_TASK)
 def test_training_forward_is_one_graph(name):
     torch.compiler.reset()
     model = with_regularisers(name)

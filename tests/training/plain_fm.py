@@ -5,12 +5,16 @@ import itertools
 import torch
 
 
-def train_plain_fm(tables, features, batches, rule, lr, l2, bias_lr):
-    """`tables[name, vocabulary]` are the initial weights, and are trained in place."""
+def train_plain_fm(tables, features, batches, rule, lr, l2, bias_lr, period=1):
+    """`tables[name, vocabulary]` are the initial weights, and are trained in place.
+
+    L2 is owed for every step, and paid each `period` steps and at the end.
+    """
     bias = torch.zeros((), dtype=torch.float64, requires_grad=True)
     vocabularies = {vocabulary for _, vocabulary in tables}
     sums = dict.fromkeys(vocabularies, 0)
-    for batch in batches:
+    for step, batch in enumerate(batches, 1):
+        owed = (step - 1) % period + 1 if step % period == 0 or step == len(batches) else 0
         rows = {
             v: torch.cat([tables["vectors", v], tables["linear", v]], 1).requires_grad_()
             for v in vocabularies
@@ -32,7 +36,7 @@ def train_plain_fm(tables, features, batches, rule, lr, l2, bias_lr):
                 squares = gradient**2
                 sums[v] += squares if rule == "adagrad" else squares.sum(1, True) / stored_width
                 step_size = (sums[v] > 0) * lr / (sums[v].sqrt() + 1e-8)
-            row = (row.detach() - step_size * gradient) / (1 + l2 * step_size)
+            row = (row.detach() - step_size * gradient) / (1 + l2 * step_size) ** owed
             tables["vectors", v], tables["linear", v] = row[:, :-1], row[:, -1:]
 
 

@@ -11,6 +11,7 @@ from fbgemm_gpu.split_table_batched_embeddings_ops_training import (
 from torchrec.distributed.embeddingbag import ShardedEmbeddingBagCollection
 
 from crossfield.jobs.prepare import prepare
+from crossfield.jobs.training.job import train
 from crossfield.pipeline.checkpoints.store import best_checkpoint
 from crossfield.pipeline.data.loader import Loader
 from crossfield.pipeline.errors import UserError
@@ -100,6 +101,29 @@ def test_steps_equal_plain_pytorch(tmp_path, workers, sharding, rule):
     checkpoint = saved(result)
     for key, table in expected.items():
         torch.testing.assert_close(checkpoint.read_table(*key).double(), table, atol=2e-5, rtol=0)
+
+
+@pytest.mark.parametrize("rule", ["adagrad", "rowwise_adagrad"])
+def test_a_large_tables_l2_is_paid_several_steps_at_a_time(tmp_path, rule):
+    settings = small_settings(
+        tmp_path,
+        "model.name=fm",
+        "model.dim=3",
+        "data.columns.place={role: categorical, hash_size: 54000}",  # a sweep every four steps
+        "train.batch_size=64",
+        f"train.max_steps={STEPS}",
+        "train.optimizer={name: sgd, lr: 0.1}",
+        f"train.tables.embedding={{name: {rule}, lr: 0.05, l2: 0.02}}",
+    )
+    with lone_process_group("cpu"):
+        sharded, batches = sharded_model(settings)
+    deferred, prompt = weights(sharded), weights(sharded)
+    for tables, period in ((deferred, 4), (prompt, 1)):
+        train_plain_fm(tables, sharded.model.features, batches, rule, 0.05, 0.02, 0.1, period)
+    checkpoint = saved(train(settings))
+    for key, table in deferred.items():
+        torch.testing.assert_close(checkpoint.read_table(*key).double(), table, atol=2e-5, rtol=0)
+    assert max((deferred[key] - prompt[key]).abs().max() for key in prompt) > 1e-3
 
 
 @pytest.mark.parametrize(

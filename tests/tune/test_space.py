@@ -5,9 +5,11 @@ from crossfield.jobs.training.job import check_against_data
 from crossfield.jobs.tune.job import tune
 from crossfield.jobs.tune.space import default_space, starting_point, with_values
 from crossfield.models.registry import MODELS
+from crossfield.pipeline.config.load import load_settings
 from crossfield.pipeline.config.model import model_class
 from crossfield.pipeline.errors import UserError
 from tests.support import small_config, small_settings
+from tests.targets.test_targets import config as several_labels
 from tests.user_item.logs import settings_for, tastes
 
 
@@ -16,7 +18,9 @@ def test_every_model_has_a_valid_space_that_holds_its_config(tmp_path_factory, m
     task = model_class(model).task
     folder = tmp_path_factory.getbasetemp() / f"space-{task}"
     folder.mkdir(exist_ok=True)
-    if task == "click":
+    if model_class(model).several_targets:
+        settings = load_settings(several_labels(folder), [f"model.name={model}"])
+    elif task == "click":
         settings = small_settings(folder, f"model.name={model}")
     else:
         preset = "movielens-ranking" if task == "ranking" else "movielens-ratings"

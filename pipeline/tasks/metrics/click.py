@@ -6,14 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.ranks import from_all_ranks
 from crossfield.pipeline.tasks.metrics.curves import Curves
-from crossfield.pipeline.tasks.metrics.evaluation import Evaluation
-from crossfield.pipeline.tasks.metrics.sums import SUMS, Scale, metrics_of, segment_sums
+from crossfield.pipeline.tasks.metrics.evaluation import MAX_SLICES, Evaluation, require_finite
+from crossfield.pipeline.tasks.metrics.sums import SUMS, Scale, entropy, metrics_of, segment_sums
 from crossfield.pipeline.tasks.metrics.tally import ENTRY, RUN_ROWS, Tally
 
-MAX_SLICES = 50
 Column = Tensor | np.ndarray
 
 
@@ -68,27 +66,31 @@ class ClickMetrics:
         """Details hold `curves`, and the largest `slices` with their `id`, `rows` and metrics."""
         totals = from_all_ranks((self._weight, self._not_finite), self._distributed)
         weight, not_finite = np.sum(totals, axis=0)
-        if not_finite:
-            raise UserError(
-                f"The model's output is not finite for {not_finite:,.0f} rows: training has "
-                "diverged. Lower train.optimizer.lr, or the tables' lr."
-            )
-        metrics, details = self._overall(weight)
+        require_finite(not_finite)
+        found = self._overall(weight)
         if self._thorough:
-            metrics |= self._group_auc()
-            details |= self._largest_slices()
-        return from_all_ranks(Evaluation(metrics, details), self._distributed)[0]
+            found.metrics.update(self._group_auc())
+            found.details.update(self._largest_slices())
+        return from_all_ranks(found, self._distributed)[0]
 
-    def _overall(self, weight: float) -> tuple[dict[str, float], dict[str, Any]]:
+    def _overall(self, weight: float) -> Evaluation:
         curves, chunks = Curves(weight, self._scale), self._all.merged()
         if self._thorough:
             chunks = curves.passing(chunks)
         sums = np.concatenate(list(segment_sums(chunks, self._scale)))
-        metrics = metrics_of(sums[0], self._scale, self._thorough) if len(sums) else {}
-        if not (metrics and self._thorough):
-            return metrics, {}
-        metrics["calibration_error"] = curves.calibration_error()
-        return metrics, {"curves": curves.points()}
+        if not len(sums):
+            return Evaluation({})
+        metrics, details = metrics_of(sums[0], self._scale, self._thorough), {}
+        if self._thorough:
+            metrics["calibration_error"] = curves.calibration_error()
+            details["curves"] = curves.points()
+        rate = float(sums[0]["positive"] / (sums[0]["positive"] + sums[0]["negative"]))
+        if self._scale == "squared":
+            name, constant, power = "rmse", 2 * (rate * (1 - rate)) ** 0.5, 2
+        else:
+            name, constant, power = "logloss", entropy(rate), 1
+        ratio = (metrics[name] / constant) ** power if constant else None
+        return Evaluation(metrics, details, 0, {"mean": rate, name: constant}, ratio)
 
     def _group_auc(self) -> dict[str, float]:
         """The mean AUC of the groups that have both labels, each weighted by its rows' weight."""

@@ -23,6 +23,11 @@ def sigmoid(logits: np.ndarray) -> np.ndarray:
     return (1 + np.tanh(logits / 2)) / 2
 
 
+def entropy(rate: float) -> float:
+    """The log loss of predicting the rate itself."""
+    return -sum(float(share * np.log(share)) for share in (rate, 1 - rate) if share)
+
+
 def segment_sums(chunks: Iterable[np.ndarray], scale: Scale) -> Iterator[np.ndarray]:
     """One row of `SUMS` for each segment, which may span any number of chunks."""
     unfinished = np.zeros(0, SUMS)
@@ -81,9 +86,8 @@ def metrics_of(sums: np.void, scale: Scale, thorough: bool) -> dict[str, float]:
     if scale == "squared":
         metrics["rmse"] = np.sqrt(sums["squared"] / weight)
     if thorough and positive and negative:
-        entropy = -positive * np.log(positive / weight) - negative * np.log(negative / weight)
         metrics["pr_auc"] = sums["precision"] / positive
-        metrics["normalised_entropy"] = sums["loss"] / entropy
+        metrics["normalised_entropy"] = metrics["logloss"] / entropy(positive / weight)
     if thorough and positive:
         metrics["calibration_ratio"] = sums["predicted"] / positive
     return {name: float(value) for name, value in metrics.items()}
