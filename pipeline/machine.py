@@ -1,7 +1,9 @@
-"""The CPUs and the memory that this process may use. In a container, they are not the host's."""
+"""What this process may use. In a container, the CPUs and the memory are not the host's."""
 
 import math
 import os
+import shutil
+import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -21,6 +23,15 @@ def usable_memory() -> int:
     """In bytes."""
     limits = [*_limits("", "memory.max"), *_limits("memory", "memory.limit_in_bytes")]
     return min([psutil.virtual_memory().total, *(limit for (limit,) in limits)])
+
+
+def lacking_to_compile() -> str | None:
+    """What `torch.compile` would miss here, with the way to get it."""
+    if not shutil.which(os.environ.get("CXX", "g++")):
+        return "g++ (apt install g++)"
+    if not Path(sysconfig.get_path("include"), "Python.h").exists():
+        return f"Python.h (apt install python{sysconfig.get_python_version()}-dev)"
+    return None
 
 
 def _limits(controller: str, *files: str) -> Iterator[list[int]]:

@@ -23,8 +23,6 @@ def command(
 
     settings = load_settings(config, overrides or [])
 
-    import psutil
-
     from crossfield.pipeline.embedding.installation import load_kernels
 
     load_kernels(cuda=False)
@@ -32,6 +30,7 @@ def command(
     from crossfield.jobs.training.launcher import local_resources
     from crossfield.jobs.training.plan import plan
     from crossfield.pipeline.embedding.planning import GB, Cluster
+    from crossfield.pipeline.machine import usable_memory
     from crossfield.pipeline.tracking.progress import progress_display
 
     train = settings.train
@@ -44,7 +43,7 @@ def command(
         device, workers = local.device, train.workers or local.workers
     most = gpus_per_node if device == "cuda" else workers
     per_node = max(count for count in range(1, most + 1) if workers % count == 0)
-    host = host_memory * GB if host_memory else psutil.virtual_memory().total
+    host = host_memory * GB if host_memory else usable_memory()
     cluster = Cluster(workers, device, per_node, int(gpu_memory * GB), int(host / per_node))
     with progress_display() as listener:
         result = plan(settings, cluster, listener)

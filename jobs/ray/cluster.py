@@ -3,7 +3,8 @@
 import contextlib
 import os
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
@@ -13,6 +14,7 @@ from crossfield.jobs.ray.session import cluster_address, ray_session
 from crossfield.jobs.training.resources import Node, Resources, choose_resources
 from crossfield.pipeline.config.base import Section
 from crossfield.pipeline.config.settings import RaySettings, Settings
+from crossfield.pipeline.embedding.installation import check_gpus
 from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.storage import Location
 
@@ -106,20 +108,41 @@ def require_visible(files: Sequence[Location], settings: RaySettings = RaySettin
         )
 
 
+def check_cluster_gpus() -> None:
+    """Of the nodes that are up. Those that an autoscaler adds are checked by their workers."""
+    if found := _first_finding("GPU", _gpu_fault):
+        raise UserError(f"Node {found[0]}: {found[1]}")
+
+
 def _blind_node(files: Sequence[Location]) -> tuple[str, Location] | None:
-    """The first other node that runs chores and cannot see a file, with that file."""
+    """The first node that runs chores and cannot see a file, with that file."""
+    return _first_finding("CPU", partial(_first_unseen, files))
+
+
+def _first_finding[Finding](
+    resource: str, look: Callable[[], Finding | None]
+) -> tuple[str, Finding] | None:
+    """Looks on every node that has the resource, and gives the address too."""
     import ray
 
-    here, look = ray.get_runtime_context().get_node_id(), ray.remote(num_cpus=0)(_first_unseen)
+    remote = ray.remote(num_cpus=0)(lambda: look())
     asked = [
-        (node, look.options(label_selector={"ray.io/node-id": node["NodeID"]}).remote(files))
+        (node, remote.options(label_selector={"ray.io/node-id": node["NodeID"]}).remote())
         for node in ray.nodes()
-        if node["Alive"] and node["Resources"].get("CPU") and node["NodeID"] != here
+        if node["Alive"] and node["Resources"].get(resource)
     ]
     for node, answer in asked:
         with contextlib.suppress(ray.exceptions.GetTimeoutError):  # it has gone meanwhile
-            if unseen := ray.get(answer, timeout=120):
-                return node["NodeManagerAddress"], unseen
+            if finding := ray.get(answer, timeout=120):
+                return node["NodeManagerAddress"], finding
+    return None
+
+
+def _gpu_fault() -> UserError | None:
+    try:
+        check_gpus()
+    except UserError as error:
+        return error
     return None
 
 

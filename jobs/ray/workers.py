@@ -16,6 +16,7 @@ from crossfield.jobs.environment import prepare_environment
 from crossfield.jobs.ray.internals import lean_trainer, lost_ranks
 from crossfield.jobs.training.resources import Resources
 from crossfield.jobs.training.worker import Job, work
+from crossfield.pipeline.embedding.installation import check_gpus
 from crossfield.pipeline.errors import Stopped, UserError
 
 
@@ -150,6 +151,7 @@ def _join_group(context: Any, device_type: str) -> Any:
     if device_type == "cuda":
         from ray.train.torch import get_device
 
+        check_gpus()
         device = get_device()
         torch.cuda.set_device(device)
     dist.init_process_group(backend_for(device_type), store=store, rank=rank, world_size=workers)

@@ -7,6 +7,9 @@ from crossfield.pipeline.config.train import CudaSettings, TrainSettings
 from crossfield.pipeline.data.order import LANES
 from crossfield.pipeline.errors import UserError
 
+ROWS_A_GPU = 4096  # of a step; with fewer, a GPU mostly waits for its host
+TABLE_BYTES_A_GPU = 8 << 30  # which leaves room on one of 16 GB
+
 
 @dataclass(frozen=True)
 class Node:
@@ -28,6 +31,12 @@ def choose_device(settings: TrainSettings, gpus: int, where: str) -> str:
     if device == "cpu" and settings.cuda != CudaSettings():
         raise UserError("train.cuda settings have no effect on CPU workers. Remove them.")
     return device
+
+
+def gpus_worth_using(settings: TrainSettings, table_bytes: int) -> int:
+    """As many as the batch keeps busy, or as the tables may need."""
+    needed = -(-table_bytes // TABLE_BYTES_A_GPU)
+    return max(settings.batch_size // ROWS_A_GPU, needed, settings.min_workers or 1)
 
 
 def choose_resources(

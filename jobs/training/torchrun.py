@@ -12,6 +12,7 @@ from crossfield.jobs.training.resources import choose_device
 from crossfield.jobs.training.worker import Job, Result, StopCheck, work
 from crossfield.pipeline.config.settings import Settings
 from crossfield.pipeline.config.train import TrainSettings
+from crossfield.pipeline.embedding.installation import check_gpus
 from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.events import Listener, ignore
 from crossfield.pipeline.machine import usable_cpus
@@ -90,6 +91,7 @@ def _device(train: TrainSettings) -> torch.device:
             f"torchrun started {_local_workers()} processes on a machine with {gpus} GPUs. "
             "Start fewer, or set train.device=cpu."
         )
+    check_gpus()
     return torch.device("cuda", int(os.environ["LOCAL_RANK"]))
 
 

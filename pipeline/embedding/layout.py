@@ -1,5 +1,6 @@
 """How declared tables are stored: packed side by side, in rows padded for FBGEMM."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -75,6 +76,10 @@ class Pack:
         parts = rows.split([*self._dims, _padded(used) - used], dim=2)
         return dict(zip(self.tables, parts[:-1], strict=True))
 
+    def state_values(self, columns: int) -> int:
+        """The fp32 numbers that the optimizer keeps beside a row of this width."""
+        return {"rowwise_adagrad": 1, "adagrad": columns}.get(self.optimizer.name, 0)
+
     def _store(self, fields: list[Field]) -> StoredTable:
         parts, start = [], 0
         for name, table in self.tables.items():
@@ -108,6 +113,16 @@ def pack_tables(model: Model, settings: TrainSettings) -> list[Pack]:
         Pack(tables, settings.table_optimizer(next(iter(tables.values())).group))
         for tables in packs.values()
     ]
+
+
+def table_bytes(packs: Sequence[Pack], fp16: bool) -> dict[str, int]:
+    """By stored table, with its optimizer's state."""
+    return {
+        stored.name: stored.rows
+        * (stored.width * (2 if fp16 else 4) + pack.state_values(stored.width) * 4)
+        for pack in packs
+        for stored in pack.stored
+    }
 
 
 def _padded(width: int) -> int:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from torch import nn
+from torchrec import DataType
 from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
 from torchrec.distributed.fbgemm_qcomm_codec import (
     CommType,
@@ -12,20 +13,22 @@ from torchrec.distributed.fbgemm_qcomm_codec import (
     get_qcomm_codecs_registry,
 )
 from torchrec.distributed.planner import EmbeddingShardingPlanner, ParameterConstraints, Topology
+from torchrec.distributed.planner.enumerators import EmbeddingEnumerator
 from torchrec.distributed.planner.proposers import GreedyProposer, UniformProposer
 from torchrec.distributed.planner.stats import NoopEmbeddingStats
 from torchrec.distributed.planner.storage_reservations import FixedPercentageStorageReservation
-from torchrec.distributed.planner.types import PlannerError
+from torchrec.distributed.planner.types import PlannerError, ShardingOption, Storage
 from torchrec.distributed.types import CacheParams, ShardingPlan
 
 from crossfield.pipeline.config.train import TrainSettings
 from crossfield.pipeline.embedding.collections import fused_params, is_weighted, stored_by_key
-from crossfield.pipeline.embedding.layout import ALIGNMENT, Pack, StoredTable
+from crossfield.pipeline.embedding.layout import ALIGNMENT, Pack, StoredTable, table_bytes
 from crossfield.pipeline.errors import UserError
 
 SHARDINGS = ["table_wise", "row_wise", "column_wise", "data_parallel"]
 RESERVED = 0.15  # of each GPU's memory, for the dense layers and their activations
 GB = 1 << 30
+WIDEST_ON_CUDA = 2048  # values in a row, for FBGEMM's backward kernels
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,24 @@ class Sharder(EmbeddingBagCollectionSharder):
         return SHARDINGS  # row-wise works on gloo too, though TorchRec does not offer it there
 
 
+class _Enumerator(EmbeddingEnumerator):
+    """TorchRec takes an optimizer's state to be as narrow as its table, but it is always fp32."""
+
+    def __init__(self, tables: Mapping[str, tuple[Pack, StoredTable]], *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._tables = tables
+
+    def populate_estimates(self, sharding_options: list[ShardingOption]) -> None:
+        super().populate_estimates(sharding_options)
+        for option in sharding_options:
+            pack, _ = self._tables[option.name]
+            in_host = option.compute_kernel == "fused_uvm_caching" or self._compute_device == "cpu"
+            for shard in option.shards:
+                rows, columns = shard.size
+                missed = rows * pack.state_values(columns) * (4 - option.tensor.element_size())
+                shard.storage += Storage(hbm=0, ddr=missed) if in_host else Storage(missed, 0)
+
+
 def plan_tables(
     network: nn.Module,
     packs: Sequence[Pack],
@@ -65,27 +86,35 @@ def plan_tables(
 ) -> TablePlan:
     """Needs no device and no process group. `ids_per_row` is by field, where it is not 1."""
     tables = stored_by_key(packs)
+    topology = Topology(
+        cluster.workers,
+        cluster.device,
+        hbm_cap=cluster.device_bytes,
+        ddr_cap=cluster.host_bytes,
+        local_world_size=cluster.workers_per_node,
+    )
+    batch_size = -(-settings.batch_size // cluster.workers)
+    constraints = {
+        key: _constraints(pack, stored, settings, cluster, ids_per_row)
+        for key, (pack, stored) in tables.items()
+    }
     planner = EmbeddingShardingPlanner(
-        Topology(
-            cluster.workers,
-            cluster.device,
-            hbm_cap=cluster.device_bytes,
-            ddr_cap=cluster.host_bytes,
-            local_world_size=cluster.workers_per_node,
-        ),
-        batch_size=-(-settings.batch_size // cluster.workers),
+        topology,
+        batch_size,
+        enumerator=_Enumerator(tables, topology, batch_size, constraints),
         storage_reservation=FixedPercentageStorageReservation(RESERVED),
         proposer=[GreedyProposer(), UniformProposer()],
         stats=NoopEmbeddingStats(),
-        constraints={
-            key: _constraints(pack, stored, settings, cluster, ids_per_row)
-            for key, (pack, stored) in tables.items()
-        },
+        constraints=constraints,
     )
     try:
         sharding = planner.plan(network, [Sharder(cluster.device)])
     except PlannerError as error:
         raise UserError(_why_it_does_not_fit(packs, settings, cluster)) from error
+
+    if cluster.device == "cuda":
+        for option in planner.get_selected_options():
+            _refuse_wide_rows(*tables[option.name], max(shard.size[1] for shard in option.shards))
 
     chosen = {key: placed for module in sharding.plan.values() for key, placed in module.items()}
     described = [
@@ -138,17 +167,24 @@ def _constraints(
         min_partition=min_partition,
         pooling_factors=[max(ids_per_row.get(field.name, 1.0), 1.0) for field in stored.fields],
         is_weighted=is_weighted(pack),
+        output_dtype=DataType.FP32,
         cache_params=CacheParams(load_factor=cache) if cache else None,
     )
 
 
-def _why_it_does_not_fit(packs: Sequence[Pack], settings: TrainSettings, cluster: Cluster) -> str:
-    def size(pack: Pack, stored: StoredTable) -> float:
-        state = {"rowwise_adagrad": 1, "adagrad": stored.width}.get(pack.optimizer.name, 0)
-        value_bytes = 2 if settings.cuda.fp16_tables else 4
-        return stored.rows * (stored.width * value_bytes + state * 4) / GB
+def _refuse_wide_rows(pack: Pack, stored: StoredTable, columns: int) -> None:
+    if columns > WIDEST_ON_CUDA:
+        raise UserError(
+            f"A GPU would hold {columns:,} columns of the table {stored.name}, and FBGEMM takes "
+            f"at most {WIDEST_ON_CUDA:,}. Lower model.dim, or split its rows over at least "
+            f"{-(-stored.width // WIDEST_ON_CUDA)} GPUs with train.sharding=column_wise "
+            f"train.tables.{pack.group}.name=adagrad."
+        )
 
-    sizes = {stored.name: size(pack, stored) for pack in packs for stored in pack.stored}
+
+def _why_it_does_not_fit(packs: Sequence[Pack], settings: TrainSettings, cluster: Cluster) -> str:
+    in_bytes = table_bytes(packs, settings.cuda.fp16_tables)
+    sizes = {name: size / GB for name, size in in_bytes.items()}
     largest = max(sizes, key=sizes.__getitem__)
     on_gpus = cluster.device == "cuda"
     room = (cluster.device_bytes * (1 - RESERVED) if on_gpus else cluster.host_bytes) / GB

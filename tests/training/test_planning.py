@@ -65,3 +65,21 @@ def test_what_does_not_fit_is_explained_and_the_remedies_work():
     cached = plan(gpus(1, 80), "train.cuda.host_cache=0.1")
     assert "fused_uvm_caching" in {table["kernel"] for table in cached.tables}
     assert cached.memory[0]["host_gb"] > 19
+
+
+@pytest.mark.parametrize(("optimizer", "row_bytes"), [("adagrad", 768), ("rowwise_adagrad", 260)])
+def test_the_state_of_an_fp16_table_is_planned_as_fp32(optimizer, row_bytes):
+    options = "train.cuda.fp16_tables=true", f"train.tables.embedding.name={optimizer}"
+    (memory,) = plan(gpus(1, 200), *options, "train.batch_size=8").memory
+    assert memory["device_gb"] == pytest.approx(sum(TERABYTE) * row_bytes / GB, rel=1e-4)
+    with pytest.raises(UserError, match="do not fit"):
+        plan(gpus(1, int(memory["device_gb"] / 0.85)), *options, "train.batch_size=8")
+
+
+def test_rows_too_wide_for_cuda_are_refused_and_the_remedy_works():
+    wide, roomy = ("model.name=fm", "model.dim=2048"), gpus(8, 4000)
+    plan(roomy, "model.name=fm", "model.dim=2047")  # the first-order weight makes 2,048
+    with pytest.raises(UserError, match=r"2,052 columns .* at least 2 GPUs .*column_wise"):
+        plan(roomy, *wide)
+    plan(roomy, *wide, "train.sharding=column_wise", "train.tables.embedding.name=adagrad")
+    plan(Cluster(1, "cpu", 1, 0, 4000 * GB), *wide)
