@@ -1,9 +1,12 @@
 """What the benchmarks share: the command, the rows, and the model that most of them time."""
 
 import argparse
+import inspect
 import json
+import os
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from crossfield.pipeline.data.synth import write_criteo
@@ -40,3 +43,16 @@ def crossfield(*arguments: object) -> dict:
     if done.returncode:
         sys.exit(done.stderr)
     return json.loads(done.stdout)
+
+
+def in_checkout(checkout: Path, function: Callable[..., dict], *arguments: object) -> dict:
+    """Calls a benchmark's function in a new process on one thread, with that checkout's code."""
+    code = (
+        "import json, runpy, sys; file, name, arguments, checkout = json.loads(sys.argv[1]); "
+        "sys.path.insert(0, checkout); import crossfield; del sys.path[0]; "
+        "print(json.dumps(runpy.run_path(file)[name](*arguments)))"
+    )
+    call = json.dumps([inspect.getfile(function), function.__name__, arguments, str(checkout)])
+    environment = os.environ | {"OMP_NUM_THREADS": "1"}
+    printed = subprocess.check_output([sys.executable, "-c", code, call], env=environment)
+    return json.loads(printed.splitlines()[-1])

@@ -6,9 +6,9 @@ A chore is one call of a mapped function, on a thread or in a process of Ray.
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError
-from itertools import islice
-from typing import Protocol
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from itertools import islice, repeat
+from typing import Any, Protocol
 
 CHORES_A_CPU = 4  # under way or waiting to be taken, so that one slow chore idles no CPU
 
@@ -37,3 +37,17 @@ def drawn_ahead[Item](items: Iterator[Item], count: int) -> Iterator[Item]:
         if not waiting:
             return
         yield waiting.popleft()
+
+
+def in_background[Item](items: Iterator[Item], ahead: int) -> Iterator[Item]:
+    """The same items, made on a thread of their own, up to `ahead` before they are asked for."""
+    pool, end = ThreadPoolExecutor(1, "ahead"), object()
+    started = (pool.submit(next, items, end) for _ in repeat(None))
+    try:
+        for future in drawn_ahead(started, ahead + 1):
+            item: Any = future.result()
+            if item is end:
+                return
+            yield item
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)

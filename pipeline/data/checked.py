@@ -5,9 +5,11 @@ holds a seal: where each row group ends and its CRC-32, and then the CRC-32 of t
 A reader fetches and checks only the row groups that it wants.
 """
 
+import contextlib
+import mmap
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -22,6 +24,7 @@ _KEY = b"crossfield"
 _SEAL = re.compile(rb"crc32=([0-9a-f]+)")
 _ENTRY = np.dtype([("end", ">u8"), ("crc", ">u4")])
 _TAIL = 8  # the footer's length, and PAR1
+_LIKELY_FOOTER = 128 << 10  # bytes that are fetched at once, to save a request
 
 
 def damaged(file: Location) -> UserError:
@@ -54,28 +57,54 @@ def write_table(table: pa.Table, file: Location, group_rows: int = 1 << 20, **op
 def read_table(
     file: Location, columns: Sequence[str] | None = None, rows: range | None = None
 ) -> pa.Table:
-    """These rows, as far as the file has them. One of format version 1 has no seal to check."""
-    try:
-        with file.open_read() as stream:
-            metadata, entries = _read_footer(stream)
-            sizes = [metadata.row_group(i).num_rows for i in range(metadata.num_row_groups)]
-            bounds = np.cumsum([0, *sizes])
-            rows = range(bounds[-1]) if rows is None else rows
-            groups = np.flatnonzero((bounds[:-1] < rows.stop) & (bounds[1:] > rows.start)).tolist()
-            source = _fetch(stream, entries, groups) if groups and entries is not None else stream
-            parquet = pq.ParquetFile(source, metadata=metadata, pre_buffer=False)
-            table = parquet.read_row_groups(groups, columns, use_threads=False)
-    except (FileNotFoundError, ValueError) as error:
-        raise damaged(file) from error
+    """These rows, as far as the file has them."""
+    checked = CheckedFile(file)
+    bounds = checked.group_starts
+    rows = range(checked.rows) if rows is None else rows
+    groups = np.flatnonzero((bounds[:-1] < rows.stop) & (bounds[1:] > rows.start)).tolist()
+    table = checked.read(groups, columns)
     return table.slice(rows.start - bounds[groups[0]], len(rows)) if groups else table
+
+
+class CheckedFile:
+    """Open until it is dropped, for any number of threads. Format version 1 has no seal."""
+
+    def __init__(self, file: Location) -> None:
+        self._file = file
+        with self._refusing_damage():
+            self._stream = file.open_read()
+            self._metadata, self._entries = _read_footer(self._stream)
+        groups = map(self._metadata.row_group, range(self._metadata.num_row_groups))
+        self.group_starts = np.cumsum([0, *(group.num_rows for group in groups)])
+        self.rows = int(self.group_starts[-1])
+
+    def read(self, groups: list[int], columns: Sequence[str] | None = None) -> pa.Table:
+        """Consecutive row groups, in one request."""
+        with self._refusing_damage():
+            source = self._stream
+            if groups and self._entries is not None:
+                source = _fetch(self._stream, self._entries, groups)
+            parquet = pq.ParquetFile(
+                source, metadata=self._metadata, pre_buffer=source is self._stream
+            )
+            return parquet.read_row_groups(groups, columns, use_threads=False)
+
+    @contextlib.contextmanager
+    def _refusing_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except (FileNotFoundError, ValueError) as error:
+            raise damaged(self._file) from error
 
 
 def _read_footer(stream: pa.NativeFile) -> tuple[pq.FileMetaData, np.ndarray | None]:
     size = stream.size()
-    length = int.from_bytes(stream.read_at(4, max(size - _TAIL, 0)), "little") + _TAIL
+    tail = stream.read_at(min(size, _LIKELY_FOOTER), max(size - _LIKELY_FOOTER, 0))
+    length = int.from_bytes(tail[-_TAIL:-4], "little") + _TAIL
     if length > size:
         raise ValueError("the footer is longer than the file")
-    footer, entries = stream.read_at(length, size - length), None
+    footer = tail[-length:] if length <= len(tail) else stream.read_at(length, size - length)
+    entries = None
     if seal := max(_SEAL.finditer(footer), key=re.Match.start, default=None):
         entries = np.frombuffer(bytes.fromhex(seal[1].decode()), _ENTRY)
         crc = zlib.crc32(footer[: seal.start(1)] + footer[seal.end(1) :])
@@ -93,10 +122,10 @@ def _read_footer(stream: pa.NativeFile) -> tuple[pq.FileMetaData, np.ndarray | N
 def _fetch(stream: pa.NativeFile, entries: np.ndarray, groups: list[int]) -> pa.BufferReader:
     """A copy of the file with only these consecutive groups filled in. The rest takes no memory."""
     bounds = [0, *entries["end"].tolist()]
-    content = np.empty(stream.size(), np.uint8)
-    stream.seek(bounds[groups[0]])
-    stream.readinto(content[bounds[groups[0]] : bounds[groups[-1] + 1]])
+    start, stop = bounds[groups[0]], bounds[groups[-1] + 1]
+    content = memoryview(mmap.mmap(-1, stream.size(), mmap.MAP_PRIVATE))
+    content[start:stop] = stream.read_at(stop - start, start)
     for group in groups:
-        if zlib.crc32(content[bounds[group] : bounds[group + 1]].data) != entries["crc"][group]:
+        if zlib.crc32(content[bounds[group] : bounds[group + 1]]) != entries["crc"][group]:
             raise ValueError("a row group's checksum differs")
     return pa.BufferReader(pa.py_buffer(content))

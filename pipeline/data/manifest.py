@@ -31,7 +31,8 @@ if TYPE_CHECKING:
 Split = Literal["train", "valid", "test"]
 SPLITS: tuple[Split, ...] = ("train", "valid", "test")
 MISSING_ID, UNSEEN_ID, FIRST_ID = 0, 1, 2  # the last is the lowest id of a real value
-ROW_GROUP_ROWS = 8192  # small, since a shuffling loader reads short runs of rows
+ROW_GROUP_ROWS = 8192  # small, since a shuffling loader holds one for each of its lanes
+ROW_GROUP_BYTES = 2 << 20  # in memory, so wide rows come in smaller groups
 
 
 class Sealed(Versioned):
@@ -160,6 +161,7 @@ class Encoding(Sealed):
 class Shard(BaseModel):
     name: str  # of the file in its split's folder
     rows: int
+    group_rows: int = ROW_GROUP_ROWS
 
 
 class TargetTally(BaseModel):

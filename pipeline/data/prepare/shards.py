@@ -14,6 +14,7 @@ from crossfield.pipeline.data.checked import write_table
 from crossfield.pipeline.data.encoder import Encoder
 from crossfield.pipeline.data.manifest import (
     MISSING_ID,
+    ROW_GROUP_BYTES,
     ROW_GROUP_ROWS,
     SPLITS,
     UNSEEN_ID,
@@ -38,7 +39,7 @@ def write_shards(
     shards, tallies = {}, {}
     for split in SPLITS:
         written = [result[split] for result in results if split in result]
-        shards[split] = [Shard(name=shard["name"], rows=shard["rows"]) for shard in written]
+        shards[split] = [Shard(**shard["shard"]) for shard in written]
         sums = {key: _sum(written, key) for key in ("values", "missing", "unseen")}
         labels = {
             t.column: [shard["targets"][t.name] for shard in written] for t in encoding.targets
@@ -81,9 +82,8 @@ class _ShardWriter:
             table = self.encoder.encode_columns(kept)
             if not self.encoding.raw.named("label"):  # an implicit log
                 table = table.add_column(0, "label", kept["label"])
-            name = f"part-{index:08d}.parquet"
-            _write(table, self.folder / split / name)
-            written[split] = {"name": name, "rows": len(table), **self._tally(table, kept)}
+            shard = _write(table, self.folder / split / f"part-{index:08d}.parquet")
+            written[split] = {"shard": shard.model_dump(), **self._tally(table, kept)}
         return written
 
     def _tally(self, table: pa.Table, columns: dict[str, pa.Array]) -> dict[str, Any]:
@@ -104,7 +104,7 @@ class _ShardWriter:
         return tally
 
 
-def _write(table: pa.Table, file: Location) -> None:
+def _write(table: pa.Table, file: Location) -> Shard:
     """Bit-packed ids and no codec: smaller than lz4 here, and twice as quick to write and read."""
     schema = pa.schema(field.with_nullable(False) for field in table.schema)
     packed = [
@@ -112,12 +112,15 @@ def _write(table: pa.Table, file: Location) -> None:
         for field in schema
         if field.name.startswith("ids/")
     ]
+    fitting = ROW_GROUP_BYTES * len(table) // max(table.nbytes, 1)
+    group_rows = min(max(fitting, 1), ROW_GROUP_ROWS)
     write_table(
         pa.Table.from_arrays(table.columns, schema=schema),
         file,
-        ROW_GROUP_ROWS,
+        group_rows,
         compression="none",
         use_dictionary=False,
         write_batch_size=ROW_GROUP_ROWS,
         column_encoding=dict.fromkeys(packed, "DELTA_BINARY_PACKED"),
     )
+    return Shard(name=file.name, rows=len(table), group_rows=group_rows)
