@@ -21,7 +21,8 @@ INTRODUCTION = """\
 A job's settings come in layers, and a later one wins:
 
 1. the defaults below;
-2. the [training defaults](#training-defaults) of the model's task, then the model's own;
+2. the [training defaults](#training-defaults) of the model's task, then the model's own, then
+   those for a wide table;
 3. the preset;
 4. your YAML file;
 5. `key=value` arguments, such as `train.epochs=3` or `"model.hidden=[256,128]"`.
@@ -46,10 +47,18 @@ Every model starts from its task's column. Your own model then takes the setting
 built-in ancestor, here and in the presets, except for `model.` keys that its `Settings` lacks or
 declares anew. `crossfield models NAME` and `crossfield models file.py:Class` show the result.
 """
+BY_WIDTH = """\
+A [wide table](training.md#wide-tables) gets one more layer before the preset: the last one whose
+number of feature columns the config reaches.
+"""
 
 
 def task_values(task: str) -> dict[str, Any]:
-    return flatten({key: value for key, value in task_defaults(task).items() if key != "models"})
+    return for_all_models(task_defaults(task))
+
+
+def for_all_models(layer: dict[str, Any]) -> dict[str, Any]:
+    return flatten({k: v for k, v in layer.items() if k not in ("models", "from_features")})
 
 
 def tasks_that_set(key: str) -> int:
@@ -77,15 +86,26 @@ def training_defaults() -> Iterator[str]:
     ]
     yield BY_TASK
     yield table(["Key", *by_task], rows)
-    differences = [
-        [
-            f"`{model}`",
-            " ".join(f"`{key}={as_code(value)[1:]}" for key, value in flatten(own).items()),
-        ]
-        for task in by_task
-        for model, own in task_defaults(task).get("models", {}).items()
-    ]
+    layers = [task_defaults(task) for task in by_task]
+    differences = [row for layer in layers for row in by_model(layer)]
     yield table(["Model", "Differs from its task in"], differences)
+    yield BY_WIDTH
+    widths = [
+        [task, least, *row]
+        for task, layer in zip(by_task, layers, strict=True)
+        for least, wide in layer.get("from_features", {}).items()
+        for row in (["all", as_overrides(for_all_models(wide))], *by_model(wide))
+    ]
+    yield table(["Task", "Features from", "Model", "Settings"], widths)
+
+
+def by_model(layer: dict[str, Any]) -> list[list[str]]:
+    sections = layer.get("models", {}).items()
+    return [[f"`{model}`", as_overrides(flatten(own))] for model, own in sections]
+
+
+def as_overrides(values: dict[str, Any]) -> str:
+    return " ".join(f"`{key}={as_code(value)[1:]}" for key, value in values.items())
 
 
 def sections(kind: type[BaseModel], prefix: str) -> Iterator[str]:

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import ConfigDict, TypeAdapter
 
 from crossfield.models.registry import MODELS
-from crossfield.pipeline.config.load import flatten, load_values
+from crossfield.pipeline.config.load import flatten, load_values, task_defaults
 from crossfield.pipeline.config.model import model_class, model_settings
 from crossfield.pipeline.config.settings import ModelChoice
 from crossfield.pipeline.text_table import aligned
@@ -36,11 +36,14 @@ def describe_model(name: str) -> tuple[dict[str, Any], str]:
         for key, setting in entry["settings"].items()
     ]
     training = [_override(key, value) for key, value in entry["training"].items()]
+    unless = "Unless a preset or your config says otherwise"
+    if widths := list(task_defaults(entry["task"]).get("from_features", {})):
+        unless += f", or the data has {widths[0]} features or more"
     parts = [
         f"{name}  {entry['paper']}",
         entry["description"],
         aligned(settings) or "It has no settings of its own.",
-        "\n".join(["Unless a preset or your config says otherwise, it trains with:", *training]),
+        "\n".join([f"{unless}, it trains with:", *training]),
     ]
     return entry, "\n\n".join(parts if training else parts[:-1])
 

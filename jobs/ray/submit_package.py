@@ -18,7 +18,7 @@ from crossfield.pipeline.config.load import (
     parse_overrides,
     preset_names,
     read_config,
-    stated_settings,
+    settings_to_submit,
 )
 from crossfield.pipeline.config.model import user_model_file
 from crossfield.pipeline.errors import UserError
@@ -109,7 +109,7 @@ class _Packer:
 
     def _pinned(self, config: str, overrides: list[str]) -> list[str]:
         """Overrides for the settings that depend on the working folder."""
-        settings = stated_settings(config, overrides)
+        settings = settings_to_submit(config, overrides)
         flat = flatten(settings.model_dump())
         pinned = {key: flat[key] for key in (*PATH_KEYS, "tracking.uri") if flat[key]}
         pinned |= {key: _run_reference(flat[key]) for key in RUN_KEYS if flat[key]}

@@ -1,6 +1,7 @@
 """From a preset's name or a YAML file, and `key=value` overrides, to checked settings."""
 
 from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +9,7 @@ import yaml
 
 from crossfield.models.registry import MODELS
 from crossfield.pipeline.config.lineage import Lineage
+from crossfield.pipeline.config.schema import FEATURE_ROLES
 from crossfield.pipeline.config.settings import ModelChoice, Settings, TypedKeys
 from crossfield.pipeline.config.validation import validate
 from crossfield.pipeline.config.yaml_text import parse_value, parse_yaml
@@ -38,16 +40,27 @@ def load_values(config: str | Mapping[str, Any], overrides: Sequence[str] = ()) 
     presets, own = _layers(config, overrides)
     name = _model_name([*presets, *own])
     lineage = Lineage.of(name)
+    defaults, features = (
+        task_defaults(lineage.task),
+        _count_features(_merged([*presets, *own], name)),
+    )
+    by_width = defaults.pop("from_features", {})
+    reached = [layer for least, layer in by_width.items() if features >= int(least)]
     parts = []
-    for layer in (task_defaults(lineage.task), *presets):
+    for layer in (defaults, *reached[-1:], *presets):
         parts += [layer, lineage.inherited(layer.pop("models", {}))]
     return _merged([*parts, *own], name)
 
 
-def stated_settings(config: str | Mapping[str, Any], overrides: Sequence[str] = ()) -> Settings:
-    """Without the model's defaults, for a machine that need not be able to load a user's model."""
+def settings_to_submit(config: str | Mapping[str, Any], overrides: Sequence[str]) -> Settings:
+    """For a machine that need not be able to load a user's model, and so to know its defaults."""
     presets, own = _layers(config, overrides)
-    return validate(Settings, _merged([*presets, *own], _model_name([*presets, *own])))
+    if ".py:" not in (name := _model_name([*presets, *own])):
+        return load_settings(config, overrides)
+    values = _merged([*presets, *own], name)
+    if isinstance(train := values.get("train"), dict):
+        train.pop("tables", None)  # what is valid there depends on those defaults
+    return validate(Settings, values)
 
 
 def task_defaults(task: str) -> Values:
@@ -114,10 +127,15 @@ def _model_name(layers: list[Values]) -> str:
 def _merged(layers: list[Values], model: str) -> Values:
     values: Values = {}
     for layer in layers:
-        by_model = _checked_by_model(layer.pop("models", None) or {})
+        by_model = _checked_by_model(layer.get("models") or {})
         for part in (layer, by_model.get(model) or {}):
             values = merge(_roles_spelt_out(values), part)
-    return values
+    return {key: value for key, value in values.items() if key != "models"}
+
+
+def _count_features(values: Values) -> int:
+    roles = flatten(_roles_spelt_out(values)).items()
+    return sum(fnmatchcase(key, "data.columns.*.role") and v in FEATURE_ROLES for key, v in roles)
 
 
 def _checked_by_model(by_model: Any) -> Values:

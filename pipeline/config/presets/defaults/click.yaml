@@ -27,3 +27,36 @@ models:
         embedding: {lr: 0.1}
       stages:
         sampled: {epochs: 1}
+
+# One more layer for a wide table: the last one whose number of features the config reaches.
+# Adagrad's first steps move every field's weights by about `lr`, all the same way, so a logit moves
+# in proportion to the number of fields, and a sum over pairs to its square. And the more fields
+# share a signal, the less of it each can be expected to hold.
+from_features:
+  20:
+    train: {tables: {embedding: {lr: 0.02, l2_sum: 30}}}
+  50:
+    train: {tables: {embedding: {lr: 0.01, l2_sum: 100}}}
+    models: &shallow # their one dense weight is the bias, which slow tables no longer stand in for
+      lr: &bias {train: {optimizer: {lr: 0.01}}}
+      fm: *bias
+      ffm: *bias
+  150:
+    train:
+      optimizer: {lr: 0.0004}
+      tables: {embedding: {lr: 0.004, l2_sum: 400}}
+    models: &wide
+      <<: *shallow
+      lr: {train: {optimizer: {lr: 0.01}, tables: {embedding: {lr: 0.01, l2_sum: 700}}}}
+      fm: {train: {optimizer: {lr: 0.01}, tables: {embedding: {l2_sum: 1500}}}}
+      wide_deep: {train: {optimizer: {lr: 0.002}, tables: {wide: {lr: 0.01, l1: 10}}}}
+      # The papers' own low-rank forms, as full matrices grow with the square of the fields.
+      ipnn: &factorised {model: {rank: 1}}
+      pnn_star: *factorised
+      dcn_v2: {model: {rank: 64}}
+      fcn: {model: {dim: 4}}
+  500:
+    train:
+      optimizer: {lr: 0.0002}
+      tables: {embedding: {lr: 0.0015, l2_sum: 1000}}
+    models: *wide
