@@ -22,9 +22,10 @@ PRESETS = Path(__file__).parent / "presets"
 LARGEST_CONFIG = 16 << 20  # bytes; more is a log, given in the config's place
 IF_DATA = "If it holds data, `crossfield init` drafts its config, or give a preset and data.path."
 Values = dict[str, Any]
+type Override = str | Mapping[str, Any]  # `key=value`, or values by dotted key
 
 
-def load_settings(config: str | Mapping[str, Any], overrides: Sequence[str] = ()) -> Settings:
+def load_settings(config: str | Mapping[str, Any], overrides: Sequence[Override] = ()) -> Settings:
     """Later layers win: the task's and the model's defaults, presets, the config, the overrides."""
     settings = validate(Settings, load_values(config, overrides))
     _, own = _layers(config, overrides)
@@ -32,7 +33,7 @@ def load_settings(config: str | Mapping[str, Any], overrides: Sequence[str] = ()
     return settings
 
 
-def load_values(config: str | Mapping[str, Any], overrides: Sequence[str] = ()) -> Values:
+def load_values(config: str | Mapping[str, Any], overrides: Sequence[Override] = ()) -> Values:
     """The merged layers, unchecked. In each layer, `models.<name>` holds that model's settings.
 
     In the layers that come with Crossfield, a user's model takes its built-in ancestor's.
@@ -52,7 +53,7 @@ def load_values(config: str | Mapping[str, Any], overrides: Sequence[str] = ()) 
     return _merged([*parts, *own], name)
 
 
-def settings_to_submit(config: str | Mapping[str, Any], overrides: Sequence[str]) -> Settings:
+def settings_to_submit(config: str | Mapping[str, Any], overrides: Sequence[Override]) -> Settings:
     """For a machine that need not be able to load a user's model, and so to know its defaults."""
     presets, own = _layers(config, overrides)
     if ".py:" not in (name := _model_name([*presets, *own])):
@@ -61,6 +62,12 @@ def settings_to_submit(config: str | Mapping[str, Any], overrides: Sequence[str]
     if isinstance(train := values.get("train"), dict):
         train.pop("tables", None)  # what is valid there depends on those defaults
     return validate(Settings, values)
+
+
+def given_workdir(config: str | Mapping[str, Any], overrides: Sequence[Override]) -> str:
+    """Before any other setting is checked."""
+    _, own = _layers(config, overrides)
+    return str(merge(*own).get("workdir") or Settings.model_fields["workdir"].default)
 
 
 def task_defaults(task: str) -> Values:
@@ -89,20 +96,26 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> Values:
     return flat
 
 
-def parse_overrides(overrides: Sequence[str]) -> Values:
+def parse_overrides(overrides: Sequence[Override]) -> Values:
     values: Values = {}
     for override in overrides:
-        key, equals, text = override.partition("=")
-        if not equals:
-            raise UserError(f"Expected key=value, as in train.epochs=3, not {override!r}.")
-        try:
-            parsed = parse_value(text)
-        except yaml.YAMLError as error:
-            raise UserError(f"The value of {key} has an unclosed bracket or quote.") from error
-        for part in reversed(key.split(".")):
-            parsed = {part: parsed}
-        values = merge(values, parsed)
+        for key, value in _pairs(override):
+            for part in reversed(key.split(".")):
+                value = {part: value}
+            values = merge(values, value)
     return values
+
+
+def _pairs(override: Override) -> list[tuple[str, Any]]:
+    if isinstance(override, Mapping):
+        return [(str(key), value) for key, value in override.items()]
+    if not (isinstance(override, str) and "=" in override):
+        raise UserError(f"Expected key=value, as in train.epochs=3, not {override!r}.")
+    key, _, text = override.partition("=")
+    try:
+        return [(key, parse_value(text))]
+    except yaml.YAMLError as error:
+        raise UserError(f"The value of {key} has an unclosed bracket or quote.") from error
 
 
 def preset_names() -> list[str]:
@@ -110,7 +123,7 @@ def preset_names() -> list[str]:
 
 
 def _layers(
-    config: str | Mapping[str, Any], overrides: Sequence[str]
+    config: str | Mapping[str, Any], overrides: Sequence[Override]
 ) -> tuple[list[Values], list[Values]]:
     """The presets, and what the user wrote."""
     presets = _with_presets(config)

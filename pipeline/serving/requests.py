@@ -7,10 +7,9 @@ from itertools import accumulate, pairwise
 import polars as pl
 
 from crossfield.pipeline.config.schema import Schema
-from crossfield.pipeline.data.raw.limits import MAX_COLUMNS
 from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.serving.scorer import Scorer
-from crossfield.pipeline.serving.tables import find_columns, series_of, to_frame
+from crossfield.pipeline.serving.tables import read_rows
 
 Answer = list[float] | Exception
 
@@ -20,7 +19,7 @@ class NotJson(UserError):
 
 
 def read_request(body: bytes | bytearray, schema: Schema) -> pl.DataFrame:
-    """A canonical frame. An absent field is refused, since it may be a misspelt one."""
+    """As a canonical frame."""
     try:
         content = json.loads(body)
     except (ValueError, RecursionError) as error:
@@ -28,20 +27,7 @@ def read_request(body: bytes | bytearray, schema: Schema) -> pl.DataFrame:
     rows = content.get("rows") if isinstance(content, dict) else content
     if not (isinstance(rows, list) and rows and all(isinstance(row, dict) for row in rows)):
         raise UserError('rows must be a list of one or more objects: {"rows": [{"field": 1}]}.')
-    # Numbered fields are found by position, so 2 must come before 10.
-    header = sorted(sorted(set().union(*rows)), key=len)
-    if len(header) > MAX_COLUMNS:
-        raise UserError(f"rows have over {MAX_COLUMNS:,} different fields.")
-    columns = {}
-    for name, place in find_columns(header, schema).items():
-        key, optional = header[place], schema.columns[name].optional or name in schema.joined
-        try:
-            cells = [row.get(key) for row in rows] if optional else [row[key] for row in rows]
-        except KeyError:
-            number = next(number for number, row in enumerate(rows, 1) if key not in row)
-            raise UserError(f"Row {number} lacks {key}. Give null for a missing value.") from None
-        columns[name] = series_of(key, cells, schema.columns[name])
-    return to_frame(columns, schema)
+    return read_rows(rows, schema)
 
 
 def score_requests(scorer: Scorer, frames: list[pl.DataFrame]) -> list[Answer]:

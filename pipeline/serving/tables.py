@@ -1,7 +1,8 @@
 """Raw rows held in memory, as a canonical frame."""
 
 import contextlib
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import pyarrow as pa
 from crossfield.pipeline.config.schema import Column, Schema
 from crossfield.pipeline.data.raw.canonical import canonical_frame
 from crossfield.pipeline.data.raw.layout import Wanted
+from crossfield.pipeline.data.raw.limits import MAX_COLUMNS
 from crossfield.pipeline.data.raw.values import from_arrow
 from crossfield.pipeline.errors import UserError
 
@@ -18,21 +20,59 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+def is_table(value: Any) -> bool:
+    return isinstance(value, pa.Table | pa.RecordBatch | pl.DataFrame) or hasattr(value, "iterrows")
+
+
 def read_table(table: Any, schema: Schema) -> pl.DataFrame:
-    """From a pandas, Polars or Arrow table. Columns that the model does not use are not read."""
-    is_arrow = isinstance(table, pa.Table | pa.RecordBatch)
-    if not (is_arrow or isinstance(table, pl.DataFrame) or hasattr(table, "iterrows")):
-        raise UserError(f"Expected a pandas, Polars or Arrow table, not a {type(table).__name__}.")
-    header = list(map(str, table.column_names if is_arrow else table.columns))
-    columns = {}
-    for name, place in find_columns(header, schema).items():
-        if is_arrow:
-            columns[name] = from_arrow(table.column(place))
-        elif isinstance(table, pl.DataFrame):
-            columns[name] = table.to_series(place)
-        else:
-            columns[name] = _from_pandas(name, table.iloc[:, place], schema.columns[name])
+    """From a table or a list of dicts. Columns that the model does not use are not read."""
+    if isinstance(table, list) and all(isinstance(row, Mapping) for row in table):
+        return read_rows(table, schema) if table else blank_row(schema).clear()
+    places = find_columns(_header(table), schema).items()
+    columns = {name: _column(table, place, name, schema.columns[name]) for name, place in places}
     return to_frame(columns, schema)
+
+
+def read_rows(rows: Sequence[Mapping[str, Any]], schema: Schema) -> pl.DataFrame:
+    """An absent field is refused, since it may be a misspelt one."""
+    # Numbered fields are found by position, so 2 must come before 10.
+    keys = sorted(set().union(*rows), key=lambda key: (len(str(key)), str(key)))
+    if len(keys) > MAX_COLUMNS:
+        raise UserError(f"rows have over {MAX_COLUMNS:,} different fields.")
+    columns = {}
+    for name, place in find_columns(list(map(str, keys)), schema).items():
+        key, optional = keys[place], schema.columns[name].optional or name in schema.joined
+        try:
+            cells = [row.get(key) for row in rows] if optional else [row[key] for row in rows]
+        except KeyError:
+            number = next(number for number, row in enumerate(rows, 1) if key not in row)
+            raise UserError(f"Row {number} lacks {key}. Give null for a missing value.") from None
+        columns[name] = series_of(key, cells, schema.columns[name])
+    return to_frame(columns, schema)
+
+
+def as_polars(table: Any) -> pl.DataFrame:
+    """All its columns, whatever their roles will be."""
+    header = _header(table)
+    if twice := [name for name, count in Counter(header).items() if count > 1]:
+        raise UserError(f"The table has several columns named {twice[0]}.")
+    any_role = Column(role="categorical")
+    return pl.DataFrame({name: _column(table, i, name, any_role) for i, name in enumerate(header)})
+
+
+def _header(table: Any) -> list[str]:
+    if not is_table(table):
+        raise UserError(f"Expected a pandas, Polars or Arrow table, not a {type(table).__name__}.")
+    is_arrow = isinstance(table, pa.Table | pa.RecordBatch)
+    return list(map(str, table.column_names if is_arrow else table.columns))
+
+
+def _column(table: Any, place: int, name: str, column: Column) -> pl.Series:
+    if isinstance(table, pa.Table | pa.RecordBatch):
+        return from_arrow(table.column(place))
+    if isinstance(table, pl.DataFrame):
+        return table.to_series(place)
+    return _from_pandas(name, table.iloc[:, place], column)
 
 
 def blank_row(schema: Schema) -> pl.DataFrame:
