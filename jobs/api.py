@@ -73,11 +73,17 @@ def load(run: PathLike, workdir: PathLike = "workdir") -> Predictor:
 
 
 def export(
-    run: PathLike, out: PathLike, *, int8: bool = False, workdir: PathLike = "workdir"
+    run: PathLike,
+    out: PathLike,
+    *,
+    int8: bool = False,
+    register: str | None = None,
+    workdir: PathLike = "workdir",
 ) -> dict[str, Any]:
     """As `crossfield export --json`."""
     from crossfield.jobs.scoring import export as job
     from crossfield.pipeline.runs import Run
     from crossfield.pipeline.storage import Location
 
-    return job.export(Run.find(os.fspath(run), os.fspath(workdir)), Location.of(out), int8)
+    found = Run.find(os.fspath(run), os.fspath(workdir))
+    return job.export(found, Location.of(out), int8, register=register)

@@ -1,5 +1,6 @@
 """`crossfield export`."""
 
+from datetime import datetime
 from typing import Annotated
 
 import typer
@@ -9,7 +10,12 @@ from crossfield.jobs.commands.common import AsJson, RunReference, Workdir, repor
 
 def command(
     run: RunReference,
-    out: Annotated[str, typer.Option(metavar="DIR", help="A new or empty folder, or a URI.")],
+    out: Annotated[
+        str | None, typer.Option(metavar="DIR", help="A new or empty folder, or a URI.")
+    ] = None,
+    register: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Also add it to MLflow's model registry.")
+    ] = None,
     int8: Annotated[
         bool, typer.Option("--int8", help="Store the tables as int8, and measure what that costs.")
     ] = False,
@@ -20,12 +26,17 @@ def command(
     from rich.filesize import decimal
 
     from crossfield.jobs.scoring.export import export
+    from crossfield.pipeline.errors import UserError
     from crossfield.pipeline.runs import Run
     from crossfield.pipeline.storage import Location
     from crossfield.pipeline.tracking.progress import progress_display
 
+    if out is None and register is None:
+        raise UserError("Give --out DIR, --register NAME or both.")
+    found = Run.find(run, workdir)
+    folder = Location.of(out) if out else found.folder / f"export-{datetime.now():%Y%m%d-%H%M%S}"
     with progress_display() as listener:
-        result = export(Run.find(run, workdir), Location.of(out), int8, listener)
+        result = export(found, folder, int8, listener, register)
     tables = decimal(result["table_bytes"])
     if int8:
         tables += f" in int8, down from {decimal(result['fp32_table_bytes'])}"
@@ -35,4 +46,6 @@ def command(
             f"On {cost['rows']:,} {cost['split']} rows, {cost['metric']} goes from "
             f"{cost['fp32']:.5f} to {cost['int8']:.5f} ({cost['lost']:.5f} lost)."
         )
+    if register:
+        lines.append(f"Registered as models:/{register}/{result['mlflow']['version']}")
     report(result, "\n".join(lines + result["notes"]), as_json)

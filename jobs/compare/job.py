@@ -56,6 +56,7 @@ def compare(
         name = f"{title}-{short_digest(sorted(str(run.name) for run in plan))}"
         folder = Location.of(first.workdir) / COMPARISONS / name
         values = {"models": ",".join(labels), "seeds": seeds}
+        values["data"] = first.data.model_dump(mode="json")
         with owning(folder), track_folder(folder, "compare", first, datasets[0], values) as tracker:
             results: dict[str, list[dict[str, Any]]] = {}
             for number, (settings, dataset) in enumerate(

@@ -22,7 +22,7 @@ from crossfield.pipeline.config.load import (
 )
 from crossfield.pipeline.config.model import user_model_file
 from crossfield.pipeline.errors import UserError
-from crossfield.pipeline.package import copy_package
+from crossfield.pipeline.package import SHIPPED_VERSION, code_version, copy_package
 from crossfield.pipeline.secrets import redact
 from crossfield.pipeline.storage import Location
 
@@ -59,11 +59,13 @@ def pack(words: Sequence[str], folder: Path) -> list[str]:
 
 
 def _copy_code(folder: Path) -> None:
-    """With its version and requirements, since the cluster may have another Crossfield or none."""
+    """With its version, commit and needs, since the cluster may have another Crossfield or none."""
     copy_package(folder)
     ours = metadata("crossfield")
     lines = [f"{key}: {value}\n" for key in METADATA_KEYS for value in ours.get_all(key, [])]
-    Location.of(folder / "crossfield.dist-info" / "METADATA").write_bytes("".join(lines).encode())
+    described = Location.of(folder / "crossfield.dist-info")
+    (described / "METADATA").write_bytes("".join(lines).encode())
+    (described / SHIPPED_VERSION).write_bytes(json.dumps(code_version()).encode())
 
 
 def _refuse_credentials(texts: Sequence[str], where: str) -> None:

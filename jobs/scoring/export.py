@@ -1,5 +1,6 @@
 """Exports a run: weights, ONNX graph and MLflow model in one folder, published only when whole."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +12,36 @@ from crossfield.pipeline.events import Listener, Working, ignore
 from crossfield.pipeline.runs import Run
 from crossfield.pipeline.serving.evaluation import cost_of_int8
 from crossfield.pipeline.serving.export import write_export
-from crossfield.pipeline.serving.layout import Export
+from crossfield.pipeline.serving.layout import RECORD_FILE, Export
 from crossfield.pipeline.serving.publish import publishing
 from crossfield.pipeline.serving.scorer import Scorer
 from crossfield.pipeline.serving.to_onnx import write_onnx
 from crossfield.pipeline.storage import Location
+from crossfield.pipeline.tracking.sync import log_export
 
 
 def export(
-    run: Run, out: Location, int8: bool = False, listener: Listener = ignore
+    run: Run,
+    out: Location,
+    int8: bool = False,
+    listener: Listener = ignore,
+    register: str | None = None,
 ) -> dict[str, Any]:
+    """The export becomes the run's logged model in MLflow, and a version of `register`."""
+    if register is not None and not re.fullmatch(r"\w[^/:]{0,249}", register):
+        raise UserError(
+            "--register takes a name that starts with a letter or digit, without / or :."
+        )
     with publishing(out) as folder:
-        return {"export": out.uri, **_build(run, folder, int8, listener)}
+        result = {"export": out.uri, **_build(run, folder, int8, listener), "mlflow": None}
+    listener(Working("Sending to MLflow"))
+    try:
+        result["mlflow"] = log_export(run, out / RECORD_FILE, register)
+    except UserError as error:
+        if register:
+            raise
+        result["notes"].append(str(error))
+    return result
 
 
 def _build(run: Run, folder: Path, int8: bool, listener: Listener) -> dict[str, Any]:

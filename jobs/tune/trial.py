@@ -9,6 +9,7 @@ from crossfield.pipeline.config.settings import Settings
 from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.events import Evaluated, Event, StageStarted
 from crossfield.pipeline.runs import MAIN_STAGE
+from crossfield.pipeline.tracking.session import sent_by_another
 
 Tell = Callable[[dict[str, Any]], None]
 
@@ -17,10 +18,11 @@ def run_trial(
     config: dict[str, Any], tell: Tell, settings: Settings, space: Space, parent: str
 ) -> None:
     """The driver sends every trial's journal to MLflow, so a trial only writes its own."""
-    values = from_optuna(space, config) | {"name": config["run"], "tracking.enabled": False}
+    values = from_optuna(space, config) | {"name": config["run"]}
     reporter = _Reporter(tell)
     try:
-        train(with_values(settings, values), reporter, parent_run_id=parent, test=False)
+        with sent_by_another(settings):
+            train(with_values(settings, values), reporter, parent_run_id=parent, test=False)
         if not reporter.scores:
             raise UserError("The validation rows give no score to tune on. Give data.valid.")
     except Exception as error:  # as a result without a score, which teaches Optuna to keep away

@@ -13,17 +13,20 @@ PANELS = {  # title, axes, and the metric that sums the curve up
 
 
 def curves_png(
-    curves: Mapping[str, Mapping[str, list[float]]], metrics: Mapping[str, float]
+    curves: Mapping[str, Mapping[str, list[float]]],
+    metrics: Mapping[str, float],
+    target: str | None = None,
 ) -> bytes:
-    figure = Figure(figsize=(12, 4))
-    figure.subplots_adjust(left=0.06, right=0.98, bottom=0.13, top=0.91, wspace=0.25)
-    for axes, (name, (title, x, y, metric)) in zip(
-        figure.subplots(1, len(PANELS)), PANELS.items(), strict=True
-    ):
-        score = f"{metric} {metrics[metric]:.4f}" if metric in metrics else "undefined"
-        axes.set(title=f"{title} ({score})", xlabel=x, ylabel=y)
-        if name in curves:
-            axes.plot(curves[name]["x"], curves[name]["y"], "o-" if name == "calibration" else "-")
+    """`target` is given for one of several."""
+    panels = {name: panel for name, panel in PANELS.items() if name in curves}
+    figure = Figure(figsize=(4 * len(panels), 4), layout="constrained")
+    if target:
+        figure.suptitle(target, parse_math=False)
+    for number, (name, (title, x, y, metric)) in enumerate(panels.items(), 1):
+        score = metrics.get(f"targets/{target}/{metric}" if target else metric)
+        title += "" if score is None else f" ({metric} {score:.4f})"
+        axes = figure.add_subplot(1, len(panels), number, title=title, xlabel=x, ylabel=y)
+        axes.plot(curves[name]["x"], curves[name]["y"], "o-" if name == "calibration" else "-")
         if name != "precision_recall":
             axes.axline((0, 0), slope=1, color="grey", linestyle=":")
     return png(figure)

@@ -1,11 +1,10 @@
 """Turns a journal's records into MLflow calls. Sending a record twice adds nothing."""
 
+import copy
 import itertools
 import json
-import re
 import tempfile
 import textwrap
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,13 @@ from crossfield.pipeline.runs import MAIN_STAGE
 from crossfield.pipeline.secrets import redact
 from crossfield.pipeline.storage import Location
 from crossfield.pipeline.tracking.journal import Record, read_journal
+from crossfield.pipeline.tracking.names import (
+    MAX_TEXT,
+    headline_tags,
+    metric_name,
+    parameters_of,
+    safe_name,
+)
 from crossfield.pipeline.tracking.plots import curves_png
 from crossfield.pipeline.tracking.store import Store
 
@@ -30,25 +36,50 @@ CURVES = {
     "loader_wait": "system/loader_wait",
     "memory_gb": "system/memory_gb",
 }
-MAX_TEXT = 5000  # within MLflow's limits for parameters and tags
 
 
 class Publisher:
     def __init__(self, store: Store, folder: Location) -> None:
         self._store = store
         self._folder = folder
+        self._start_over()
+
+    def _start_over(self) -> None:
         self._offset = 0
         self._unsent: list[Record] = []
         self._first: Record = {}
-        self._experiment_id = ""
         self._open_stages: dict[str, str] = {}  # the nested runs' ids
         self._files: dict[tuple[str | None, str], bytes] = {}  # to upload, by run and name
+        self._last: Record = {}
+        self.experiment_id = ""
         self.run_id: str | None = None
 
-    def send(self) -> None:
-        """Send what is new. After an exception, the next call goes on from the same record."""
+    def send(self, ended: bool = False) -> None:
+        """Send what is new. After an exception, the next call goes on from the same record.
+
+        `ended` says that the job is gone, so that a run which it left open was killed.
+        """
+        try:
+            self._send_records()
+        except MlflowException:
+            if not (self.experiment_id and self._store.is_deleted(self.experiment_id)):
+                raise
+            self._start_over()
+            self._send_records()
+        if ended and self.run_id and self._last["kind"] != "Closed":
+            self._on_closed({"status": "stopped", "time": self._last["time"]})
+        self._upload()  # last, so that an artifact store's failure holds no metrics back
+
+    def find_run(self) -> str | None:
+        """The run's id, if MLflow has it already."""
+        first = read_journal(self._folder)[0][0]
+        self.experiment_id = self._store.experiment_id(first["tracking"]["experiment"])
+        return self._find(first["key"])
+
+    def _send_records(self) -> None:
         records, self._offset = read_journal(self._folder, self._offset)
         self._unsent += records
+        self._last = records[-1] if records else self._last
         while self._unsent:
             steps = list(itertools.takewhile(lambda r: r["kind"] == "Trained", self._unsent[:150]))
             if steps:
@@ -56,29 +87,30 @@ class Publisher:
             elif handle := getattr(self, f"_on_{self._unsent[0]['kind'].lower()}", None):
                 handle(self._unsent[0])
             del self._unsent[: len(steps) or 1]
-        self._upload()  # last, so that an artifact store's failure holds no metrics back
 
     def _on_opened(self, record: Record) -> None:
         self._first = first = self._first or record
         client, code, dataset = self._store.client, record["code"], record["dataset"]
-        self._experiment_id = self._experiment(first["tracking"]["experiment"])
+        self.experiment_id = self._store.experiment_id(first["tracking"]["experiment"])
         self.run_id = self._run(first["key"], first["name"], first["time"], first["parent"])
         self._open_stages = {}
-        parameters = dict(_flatten(first["settings"]))
+        parameters = dict(parameters_of(first["settings"]))
         tags = {
+            **headline_tags(record["settings"]),
             "mlflow.user": record["user"],
             "mlflow.source.name": f"crossfield {record['job']}",
             "mlflow.source.git.commit": code.get("commit"),
             "version": code["version"] + ", with uncommitted changes" * code.get("modified", False),
             "folder": redact(str(self._folder)),
         }
-        for name, value in _flatten(record["settings"]):  # a parameter cannot change
-            if value != parameters.get(name):
-                tags[f"changed.{name}"] = value
+        current = dict(parameters_of(record["settings"]))
+        for name in parameters | current:  # a parameter cannot change
+            if current.get(name) != parameters.get(name):
+                tags[f"changed.{name}"] = current.get(name, "null")
         client.log_batch(
             self.run_id,
             params=[Param(*item) for item in parameters.items()],
-            tags=[RunTag(name, value) for name, value in tags.items() if value],
+            tags=[RunTag(name, value[:MAX_TEXT]) for name, value in tags.items() if value],
         )
         source = json.dumps({"uri": dataset["folder"]})
         profile = json.dumps({"num_rows": sum(dataset["rows"].values()), **dataset["rows"]})
@@ -108,13 +140,20 @@ class Publisher:
             self._store.client.log_batch(self._stage_run(steps[0]), metrics)
 
     def _on_evaluated(self, record: Record) -> None:
-        run_id, split, details = self._stage_run(record), record["split"], dict(record["details"])
+        run_id, split = self._stage_run(record), record["split"]
         prefixes = [split, "valid_best"] if record["best"] and split == "valid" else [split]
-        metrics = {f"{p}/{name}": v for p in prefixes for name, v in record["metrics"].items()}
+        metrics = {
+            metric_name(p, name): v for p in prefixes for name, v in record["metrics"].items()
+        }
         step = record["step"] if split == "valid" else 0  # a bar, not a curve of one point
         self._log(run_id, metrics, record["time"], step)
-        if curves := details.pop("curves", None):
-            self._files[run_id, f"{split}-curves.png"] = curves_png(curves, record["metrics"])
+        details = copy.deepcopy(record["details"])
+        for target, own in [(None, details), *details.get("targets", {}).items()]:
+            if curves := own.pop("curves", None):
+                name = f"{split}-curves-{safe_name(target)}" if target else f"{split}-curves"
+                self._files[run_id, f"{name}.png"] = curves_png(curves, record["metrics"], target)
+        if not any(details.get("targets", {}).values()):
+            details.pop("targets", None)
         if details:
             self._files[run_id, f"{split}-details.yaml"] = _yaml(details)
 
@@ -125,7 +164,8 @@ class Publisher:
 
     def _on_reported(self, record: Record) -> None:
         self._set_tags(self.run_id, **{"mlflow.note.content": record["summary"]})
-        self._log(self.run_id, record["metrics"], record["time"], step=0)
+        metrics = {metric_name(*name.split("/", 1)): v for name, v in record["metrics"].items()}
+        self._log(self.run_id, metrics, record["time"], step=0)
         for name in record["files"]:
             self._files[self.run_id, name] = (self._folder / name).read_bytes()
 
@@ -135,25 +175,14 @@ class Publisher:
         for run_id in (*self._open_stages.values(), self.run_id):
             self._store.client.set_terminated(run_id, STATUSES[record["status"]], record["time"])
 
-    def _experiment(self, name: str) -> str:
-        client = self._store.client
-        if client.get_experiment_by_name(name) is None:
-            kind = {"mlflow.experimentKind": "custom_model_development"}  # opens on runs
-            try:
-                client.create_experiment(name, self._store.artifacts, kind)
-            except MlflowException as error:
-                if error.error_code != "RESOURCE_ALREADY_EXISTS":  # another job was quicker
-                    raise
-        return client.get_experiment_by_name(name).experiment_id
-
     def _find(self, key: str) -> str | None:
-        runs = self._store.client.search_runs([self._experiment_id], f"tags.`{KEY_TAG}` = '{key}'")
+        runs = self._store.client.search_runs([self.experiment_id], f"tags.`{KEY_TAG}` = '{key}'")
         return runs[0].info.run_id if runs else None
 
     def _run(self, key: str, name: str, time: int, parent_key: str | None) -> str:
         run_id = self._find(key)
         if run_id is None:
-            run = self._store.client.create_run(self._experiment_id, time, {KEY_TAG: key}, name)
+            run = self._store.client.create_run(self.experiment_id, time, {KEY_TAG: key}, name)
             run_id = run.info.run_id
         if parent_key and (parent_id := self._find(parent_key)):
             self._set_tags(run_id, **{"mlflow.parentRunId": parent_id})
@@ -165,7 +194,9 @@ class Publisher:
             return self.run_id
         if stage not in self._open_stages:
             name = f"{self._first['name']}: pre-training {stage}"
-            self._open_stages[stage] = self._run(f"{key}-{_name(stage)}", name, record["time"], key)
+            self._open_stages[stage] = self._run(
+                f"{key}-{safe_name(stage)}", name, record["time"], key
+            )
         return self._open_stages[stage]
 
     def _log(self, run_id: str | None, metrics: dict[str, float], time: int, step: int) -> None:
@@ -190,19 +221,6 @@ def describe_failure(error: Exception) -> str:
     while earlier := cause.__cause__ or cause.__context__:
         cause = earlier
     return textwrap.shorten(redact(str(cause) or type(cause).__name__), 200)
-
-
-def _flatten(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for key, value in values.items():
-        name = prefix + _name(key)
-        if isinstance(value, dict) and name != "data.columns":  # which would drown the others
-            yield from _flatten(value, f"{name}.")
-        else:
-            yield name, (value if isinstance(value, str) else json.dumps(value))[:MAX_TEXT]
-
-
-def _name(text: str) -> str:
-    return re.sub(r"[^\w .-]", "_", text)[:100]
 
 
 def _yaml(values: Any) -> bytes:

@@ -44,12 +44,13 @@ def tracking_session(settings: Settings) -> Iterator[Session]:
     elif current and current[0] == store:
         yield current[1]
     else:
-        with contextlib.closing(_SendingSession(store)) as session:
-            token = _current.set((store, session))
-            try:
-                yield session
-            finally:
-                _current.reset(token)
+        with contextlib.closing(_SendingSession(store)) as session, _current.set((store, session)):
+            yield session
+
+
+def sent_by_another(settings: Settings) -> contextlib.AbstractContextManager[object]:
+    """In this block runs only write their journals, since another process follows them."""
+    return _current.set((Store.of(settings.tracking, settings.workdir), Session()))
 
 
 class _SendingSession(Session):

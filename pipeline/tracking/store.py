@@ -73,6 +73,29 @@ class Store:
         os.environ["MLFLOW_TRACKING_PASSWORD"] = unquote(password)
         return MlflowClient(str(self))
 
+    def experiment_id(self, name: str) -> str:
+        """Makes the experiment if need be. A deleted one stays deleted, and gives up its name."""
+        from mlflow.exceptions import MlflowException
+
+        client = self.client
+        found = client.get_experiment_by_name(name)
+        if found and found.lifecycle_stage == "active":
+            return found.experiment_id
+        if found:  # MLflow renames only active ones
+            client.restore_experiment(old := found.experiment_id)
+            client.rename_experiment(old, f"{name[:450]} (deleted, {old})")
+            client.delete_experiment(old)
+        kind = {"mlflow.experimentKind": "custom_model_development"}  # opens on runs
+        try:
+            return client.create_experiment(name, self.artifacts, kind)
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_ALREADY_EXISTS":  # another job was quicker
+                raise
+        return client.get_experiment_by_name(name).experiment_id
+
+    def is_deleted(self, experiment_id: str) -> bool:
+        return self.client.get_experiment(experiment_id).lifecycle_stage == "deleted"
+
     def _create(self, file: Path) -> None:
         """Jobs may start together, or be killed, and MLflow's migrations survive neither."""
         from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore

@@ -1,9 +1,13 @@
-"""Sends journals that MLflow missed."""
+"""Sends to MLflow outside a job: journals that it missed, and exports."""
+
+import contextlib
+from typing import Any
 
 from crossfield.pipeline.config.tracking import TrackingSettings
 from crossfield.pipeline.config.validation import validate
 from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.events import Listener, Notice, ignore
+from crossfield.pipeline.ownership import owner_of
 from crossfield.pipeline.runs import Run
 from crossfield.pipeline.storage import Location
 from crossfield.pipeline.tracking.journal import FILE_NAME, read_journal
@@ -18,19 +22,20 @@ def sync(
     """Send one run, or all of a workdir's, to `uri` or to its own store. Gives the MLflow ids."""
     folders = _folders(reference, workdir)
     prepare_client()
+    from crossfield.pipeline.tracking.exports import exports_of, send_export
     from crossfield.pipeline.tracking.publisher import Publisher, describe_failure
 
     sent = {}
     for folder in folders:
-        openings = [record for record in read_journal(folder)[0] if record["kind"] == "Opened"]
-        if not openings:
+        if not (tracking := _tracking_of(folder, uri)):
             continue
-        tracking = validate(TrackingSettings, {"uri": uri or openings[-1]["tracking"]["uri"]})
         store = Store.of(tracking, folder.parent.parent.uri)
         listener(Notice(f"Sending {folder.name} to {store}"))
         publisher = Publisher(store, folder)
         try:
-            publisher.send()
+            publisher.send(ended=not owner_of(folder))
+            for exported in exports_of(folder):
+                send_export(store, str(publisher.run_id), exported)
         except Exception as error:
             raise UserError(
                 f"Cannot send {folder.name} to {store}: {describe_failure(error)}. "
@@ -40,6 +45,43 @@ def sync(
     if not sent:
         raise UserError(f"There is no {FILE_NAME} to send in {reference or workdir}.")
     return sent
+
+
+def log_export(run: Run, record: Location, register: str | None) -> dict[str, Any] | None:
+    """Make the export with this record file a logged model, unless the run is not tracked."""
+    prepare_client()
+    from crossfield.pipeline.tracking.exports import Exported, send_export
+    from crossfield.pipeline.tracking.publisher import Publisher, describe_failure
+
+    exported, tracking = Exported.of(record, register), _tracking_of(run.folder)
+    with contextlib.suppress(OSError):  # another user's run can be exported too
+        exported.keep_in(run.folder)
+    if not tracking:
+        if register:
+            raise UserError(f"Cannot register the export: {run.folder} has no {FILE_NAME}.")
+        return None
+    store = Store.of(tracking, run.folder.parent.parent.uri)
+    moved = store.file and not store.file.exists()  # the run is not beside its database
+    if not register and (moved or not tracking.enabled):
+        return None
+    publisher = Publisher(store, run.folder)
+    try:
+        if not (run_id := publisher.find_run()):
+            publisher.send(ended=not owner_of(run.folder))
+        return send_export(store, str(run_id or publisher.run_id), exported)
+    except Exception as error:
+        raise UserError(
+            f"The export is whole, but MLflow at {store} did not get it "
+            f"({describe_failure(error)}). To send it: crossfield sync {run.folder}"
+        ) from None
+
+
+def _tracking_of(folder: Location, uri: str | None = None) -> TrackingSettings | None:
+    """As of the last attempt. None without a journal."""
+    openings = [record for record in read_journal(folder)[0] if record["kind"] == "Opened"]
+    if not openings:
+        return None
+    return validate(TrackingSettings, openings[-1]["tracking"] | ({"uri": uri} if uri else {}))
 
 
 def _folders(reference: str | None, workdir: str) -> list[Location]:

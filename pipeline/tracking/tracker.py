@@ -2,11 +2,8 @@
 
 import contextlib
 import getpass
-import subprocess
 from collections.abc import Iterator
 from dataclasses import asdict
-from functools import cache
-from importlib.metadata import version
 from typing import Any
 
 from crossfield.pipeline.config.base import FORMAT_VERSION
@@ -14,7 +11,7 @@ from crossfield.pipeline.config.settings import Settings
 from crossfield.pipeline.data.manifest import SPLITS, Dataset
 from crossfield.pipeline.events import Event, Working
 from crossfield.pipeline.ownership import TakenOver
-from crossfield.pipeline.package import PACKAGE
+from crossfield.pipeline.package import code_version
 from crossfield.pipeline.runs import Run
 from crossfield.pipeline.storage import Location
 from crossfield.pipeline.tracking.journal import Journal, read_journal
@@ -65,7 +62,7 @@ def track_folder(
         name=folder.name,
         job=job,
         user=_user(),
-        code=_code_version(),
+        code=code_version(),
         tracking=settings.tracking.model_dump(),
         settings=values,
         dataset={
@@ -106,17 +103,3 @@ def _user() -> str:
         return getpass.getuser()
     except KeyError, OSError:  # a container's user may have no name
         return "unknown"
-
-
-@cache
-def _code_version() -> dict[str, Any]:
-    code: dict[str, Any] = {"version": version("crossfield")}
-    root = PACKAGE.parent
-    git = ["git", "--no-optional-locks", f"--git-dir={root}/.git", f"--work-tree={root}"]
-    with contextlib.suppress(OSError, subprocess.CalledProcessError):
-        commit, changes = (
-            subprocess.check_output([*git, *command], text=True, stderr=subprocess.DEVNULL)
-            for command in (["rev-parse", "HEAD"], ["status", "--porcelain", "-uno"])
-        )
-        code |= {"commit": commit.strip(), "modified": bool(changes)}
-    return code

@@ -1,5 +1,7 @@
 """What is decided before anything starts: resources, shared storage, what `submit` ships."""
 
+import subprocess
+import sys
 from importlib.metadata import distributions, version
 
 import pytest
@@ -121,11 +123,15 @@ def test_a_packed_config_keeps_its_text_and_may_come_from_a_uri(folders):
         assert load_settings(str(folder / packed), overrides) == load_settings("job.yaml")
 
 
-def test_packed_code_knows_its_version_where_none_is_installed(folders):
+def test_packed_code_knows_its_version_and_commit_where_none_is_installed(folders, monkeypatch):
     _, shipped = folders
+    ours = {"version": version("crossfield"), "commit": "c0ffee", "modified": True}
+    monkeypatch.setattr("crossfield.jobs.ray.submit_package.code_version", lambda: ours)
     pack(["criteo"], shipped)
     (found,) = distributions(name="crossfield", path=[str(shipped)])
     assert found.version == version("crossfield")
+    ask = f"from crossfield.pipeline.package import code_version; assert code_version() == {ours}"
+    subprocess.run([sys.executable, "-E", "-c", ask], cwd=shipped, check=True)
 
 
 def test_other_commands_keep_their_options_and_paths(folders):

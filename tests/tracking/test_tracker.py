@@ -15,13 +15,18 @@ import psutil
 import pytest
 
 from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.events import Evaluated
+from crossfield.pipeline.ownership import owning
+from crossfield.pipeline.storage import Location
 from crossfield.pipeline.tracking import session
+from crossfield.pipeline.tracking.abandoned import end_abandoned
 from crossfield.pipeline.tracking.journal import FILE_NAME, Journal, read_journal
 from crossfield.pipeline.tracking.publisher import Publisher
 from crossfield.pipeline.tracking.store import Store
 from crossfield.pipeline.tracking.sync import sync
 from crossfield.pipeline.tracking.tracker import track
-from tests.tracking.support import DATASET, new_run, play_stage
+from tests.cluster.support import alive, wait_until
+from tests.tracking.support import DATASET, DIAGONAL, new_run, play_stage
 
 
 @pytest.fixture(scope="module")
@@ -57,6 +62,97 @@ def test_a_run_has_its_settings_data_curves_and_plots(tracked):
     assert steps(client, good) == [1, 2, 3]
     artifacts = {file.path for file in client.list_artifacts(good)}
     assert artifacts >= {"settings.yaml", "sharding-plan.yaml", "test-curves.png"}
+
+
+def test_each_feature_is_a_short_parameter_and_the_list_has_model_and_label(tracked):
+    workdir, client, good, _ = tracked
+    run, settings = new_run(
+        workdir, "model.dim=8", "tracking.enabled=false", "data.columns.C1.hash_size=9", name="c1"
+    )
+    with track(run, settings, DATASET):
+        pass
+    first, second = (client.get_run(id_).data for id_ in (good, sync("c1", str(workdir))["c1"]))
+    assert dict(second.params.items() - first.params.items()) == {
+        "data.columns.C1": "categorical, hash_size=9",
+        "tracking.enabled": "false",
+    }
+    assert first.params["data.columns.I1"] == "dense, bucket, scale=log"
+    assert "null" not in first.params.values() and max(map(len, first.params.values())) < 200
+    assert (first.tags["model"], first.tags["label"]) == ("deepfm", "label")
+
+
+def test_each_target_has_its_metrics_and_plot_whatever_its_name(tracked):
+    workdir, client, *_ = tracked
+    names = ["clicked", "cost ($)", "cost [$]", "../$a/b$"]
+    metrics = {f"targets/{name}/auc": number for number, name in enumerate(names)}
+    details = {"targets": {name: {"curves": {"roc": DIAGONAL}} for name in names}}
+    run, settings = new_run(workdir, "tracking.enabled=false", name="targets")
+    with track(run, settings, DATASET) as tracker:
+        tracker(Evaluated("main", 1, "test", metrics, details=details))
+    run_id = sync("targets", str(workdir))["targets"]
+    logged = client.get_run(run_id).data.metrics
+    assert logged["test/targets/clicked/auc"] == 0 and sorted(logged.values()) == [0, 1, 2, 3]
+    plots = {file.path for file in client.list_artifacts(run_id)} - {"settings.yaml"}
+    assert "test-curves-clicked.png" in plots and len(plots) == 4
+
+
+def test_a_deleted_experiment_stays_deleted_and_tracking_goes_on(tracked):
+    workdir, client, *_ = tracked
+    overrides = ("tracking.enabled=false", "tracking.experiment=doomed")
+    run, settings = new_run(workdir, *overrides, name="doomed")
+    publisher, deleted = Publisher(Store.of(settings.tracking, settings.workdir), run.folder), []
+    with track(run, settings, DATASET) as tracker:
+        for step in (1, 2):
+            publisher.send()
+            deleted.append(publisher.run_id)
+            client.delete_experiment(publisher.experiment_id)
+            play_stage(tracker, steps=(step,))
+    publisher.send()
+    (found,) = client.search_runs([client.get_experiment_by_name("doomed").experiment_id])
+    assert (found.info.status, steps(client, found.info.run_id)) == ("FINISHED", [1, 2])
+    assert {client.get_run(run_id).info.lifecycle_stage for run_id in deleted} == {"deleted"}
+
+
+def test_a_run_whose_owner_and_sender_died_is_ended_and_a_live_one_is_not(tracked):
+    workdir, client, *_ = tracked
+    run, settings = new_run(workdir, "tracking.enabled=false", name="lost")
+    store = Store.of(settings.tracking, settings.workdir)
+    with track(run, settings, DATASET) as tracker:
+        with owning(run.folder):
+            play_stage(tracker)
+            run_id = sync("lost", str(workdir))["lost"]
+            experiments = [client.get_run(run_id).info.experiment_id]
+            end_abandoned(store, Location.of(workdir), experiments)
+        end_abandoned(store, Location("/another/workdir"), experiments)
+        assert client.get_run(run_id).info.status == "RUNNING"
+        end_abandoned(store, Location.of(workdir), experiments)
+        assert client.get_run(run_id).info.status == "KILLED"
+
+
+KILLED_JOB = """
+import sys
+from tests.tracking.support import DATASET, new_run, play_stage
+from crossfield.pipeline.tracking.tracker import track
+
+with track(*new_run(sys.argv[1], name="killed"), DATASET) as tracker:
+    play_stage(tracker)
+    print(flush=True)
+    input()
+"""
+
+
+def test_a_killed_jobs_sender_sends_the_rest_and_marks_it(tracked):
+    workdir, client, good, _ = tracked
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    experiments, named = [client.get_run(good).info.experiment_id], "run_name = 'killed'"
+    with subprocess.Popen([sys.executable, "-c", KILLED_JOB, workdir], **pipes) as job:
+        job.stdout.readline()
+        (sender,) = psutil.Process(job.pid).children()
+        wait_until(lambda: client.search_runs(experiments, named), job)
+        job.kill()
+    wait_until(lambda: not alive([sender]))
+    (run,) = client.search_runs(experiments, named)
+    assert (run.info.status, steps(client, run.info.run_id)) == ("KILLED", [1, 2, 3])
 
 
 def test_a_stage_is_a_nested_run_and_a_failure_is_marked(tracked):
@@ -123,7 +219,7 @@ def test_the_ui_opens_on_the_runs(tracked):
             server.terminate()
     assert url.startswith("http://127.0.0.1:") and run["info"]["run_name"] == "good"
     assert f'"experiment": "{client.get_run(good).info.experiment_id}"' in page
-    assert "metrics.`test/auc`" in page
+    assert all(name in page for name in ("metrics.`test/auc`", "tags.`model`", "tags.`label`"))
 
 
 def test_a_refusing_server_gets_the_credentials_and_nothing_else_does(tmp_path, caplog):
@@ -181,8 +277,8 @@ def test_the_sender_ignores_the_users_modules_and_dies_with_a_killed_job(tmp_pat
         assert job.stdout.readline() == b"True\n"
         (sender,) = psutil.Process(job.pid).children()
         job.kill()
-    alive = psutil.wait_procs([sender], timeout=5)[1]
-    assert all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
+    psutil.wait_procs([sender], timeout=5)
+    assert not alive([sender])
 
 
 def test_a_torn_line_is_dropped_and_a_later_format_refused(tmp_path):
