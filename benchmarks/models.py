@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.common import data_parser, raw_rows
-from benchmarks.peers.sizes import BATCH, MIN_COUNT, SIZES
+from benchmarks.peers.sizes import BATCH, MIN_COUNT, SECOND_LABEL, SIZES
 from benchmarks.processes import parse_with_peers, run_peer
 from crossfield.jobs.environment import prepare_environment
 from crossfield.jobs.training.job import train
@@ -19,11 +19,8 @@ from crossfield.models.registry import MODELS
 from crossfield.pipeline.config.load import load_settings, load_values
 from crossfield.pipeline.config.model import model_class
 
-CLICK_MODELS = [
-    name
-    for name in MODELS
-    if model_class(name).task == "click" and not model_class(name).several_targets
-]
+ONE_LABEL = (name for name in MODELS if model_class(name).__module__.split(".")[2] == "click")
+CLICK_MODELS = [*ONE_LABEL, "mmoe"]
 PRETRAINING = {"fnn": "fm", "snn": "sampled"}  # not timed, so cut short
 
 
@@ -39,6 +36,8 @@ def rows_per_s(name: str, data: Path, workdir: str, overrides: list[str]) -> int
         "train": {"epochs": 1, "batch_size": BATCH, "device": "cpu", "stages": stages},
         "tracking": {"enabled": False},
     }
+    if model_class(name).several_targets:
+        config["data"]["columns"][SECOND_LABEL] = {"role": "label", "threshold": 5}
     return train(load_settings(config, overrides), test=False)["train_rows_per_s"]
 
 

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from pathlib import Path
 from unittest.mock import patch
 
+import numpy as np
 import torch
 from harness import Rows, encode, fused_adam, main
-from sizes import BATCH, DIM, SIZES
+from sizes import BATCH, DIM, SECOND_LABEL, SIZES
 
 with patch("threading.Thread.start"):  # on import, it starts a thread that asks PyPI for news
     from deepctr_torch import models
@@ -35,6 +36,13 @@ MODELS = {
     ),
     "nfm": lambda fields, sizes: models.NFM(fields, fields, sizes["hidden"]),
     "afm": lambda fields, sizes: models.AFM(fields, fields, True, sizes["attention"]),
+    "mmoe": lambda fields, sizes: models.MMOE(
+        [field for field in fields if field.name != SECOND_LABEL],
+        sizes["experts"],
+        sizes["hidden"],
+        (),
+        sizes["tower"],
+    ),
 }
 
 
@@ -42,13 +50,19 @@ def build(name: str, rows: Rows) -> torch.nn.Module:
     fields = [SparseFeat(field, size, DIM) for field, size in rows.vocabulary_sizes.items()]
     model = MODELS[name](fields, SIZES[name])
     model.regularization_weight.clear()  # as with every l2_reg_* at 0
-    model.compile(fused_adam(model.parameters()), "binary_crossentropy")
+    loss = "binary_crossentropy"
+    model.compile(fused_adam(model.parameters()), [loss, loss] if name == "mmoe" else loss)
     return model
 
 
 def trainer(name: str, rows: Rows) -> Callable[[Rows], object]:
     model = build(name, rows)
-    return lambda rows: model.fit(rows.ids, rows.labels, BATCH, verbose=0)
+
+    def labels(rows: Rows) -> np.ndarray:
+        second = [rows.ids[SECOND_LABEL] % 2] * (name == "mmoe")
+        return np.column_stack([rows.labels, *second]).astype(np.float32)
+
+    return lambda rows: model.fit(rows.ids, labels(rows), BATCH, verbose=0)
 
 
 def job(path: Path, folder: Path) -> dict:

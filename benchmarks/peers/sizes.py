@@ -17,7 +17,9 @@ SIZES: dict[str, dict] = {
     "autoint": {"dim": DIM, "hidden": [400, 400], "layers": 2, "heads": 2, "head_dim": DIM // 2},
     "nfm": {"dim": DIM, "hidden": [128], "batch_norm": False, "pair_dropout": 0},
     "afm": {"dim": DIM, "attention": 16},
+    "mmoe": {"dim": DIM, "hidden": [256, 128], "experts": 3, "tower": [64]},
 }
+SECOND_LABEL = "I13"  # mmoe predicts this count's class too, and does not read it
 
 
 def splits(rows: int) -> dict[str, slice]:
