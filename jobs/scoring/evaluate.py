@@ -24,14 +24,17 @@ def evaluate(
     listener: Listener = ignore,
 ) -> dict[str, Any]:
     schema = with_file_form(scorer.encoder.schema, overrides)
-    need_label = scorer.task.needs_labels
+    sequences = scorer.encoder.encoding.sequences
+    need_label = scorer.task.needs_labels or any(sequence.where for sequence in sequences)
+    pieces = plan_pieces(find_files(path), schema, PIECE_BYTES, need_label)
+    encoder = scorer.encoder.adding(frame for p in pieces for frame in read_piece(p, schema))
 
     def encoded() -> Iterator[pa.Table]:
         rows = 0
-        for piece in plan_pieces(find_files(path), schema, PIECE_BYTES, need_label):
+        for piece in pieces:
             for frame in read_piece(piece, schema):
                 listener(Working("Evaluating", rows))
-                yield scorer.encoder.encode(frame)
+                yield encoder.encode(frame)
                 rows += frame.height
 
     result = measure(scorer, encoded(), slice_by)

@@ -62,6 +62,13 @@ class DataSettings(Schema):
         }
 
     @property
+    def tallied(self) -> dict[str, str]:
+        """Each column whose values count towards a vocabulary: the fields, and given lists."""
+        lists = (pair for lists in self.sequences.values() for pair in lists.items())
+        fields, built = self.fields, self.built
+        return fields | {name: fields[of] for of, name in lists if name not in built}
+
+    @property
     def counted(self) -> list[str]:
         """The vocabularies that are not hashed."""
         return sorted({name for name in self.fields.values() if not self.columns[name].hash_size})
@@ -87,11 +94,27 @@ class DataSettings(Schema):
                 raise ValueError(f"columns.{name}: {fault}")
         return self
 
+    @model_validator(mode="after")
+    def _labels_are_given_clicks(self) -> Self:
+        clicks = [name for name in self.named("label") if self.columns[name].kind == "click"]
+        for name in self.named("label"):
+            chain = [name]
+            while given := self.columns[chain[-1]].given:
+                key = f"columns.{chain[-1]}.given"
+                if given in chain:
+                    raise ValueError(f"{key} makes a circle: {' given '.join([*chain, given])}.")
+                if given not in clicks:
+                    hint = suggestion(given, {*clicks} - {*chain})
+                    raise ValueError(f"{key}: {given} is not a yes-or-no label. {hint}")
+                chain.append(given)
+        return self
+
     def _fault(self, name: str, column: Column) -> str | None:
         keys = ("vocabulary", "hash_size", "min_count", "max_size")
         given = [key for key in keys if getattr(column, key) not in (None, name)]
-        if column.role != "dense" and (column.bucket or column.scale != "standard"):
-            return "bucket and scale are for dense columns."
+        scales = ("standard", "none") if column.role == "vector" else ("standard",)
+        if column.role != "dense" and (column.bucket or column.scale not in scales):
+            return "bucket and scale are for dense columns. A vector may have `scale: none`."
         if not given:
             return None
         if name not in self.fields:

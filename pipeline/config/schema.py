@@ -3,7 +3,7 @@
 import codecs
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, PositiveInt, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
 
 from crossfield.pipeline.config.base import Section
 from crossfield.pipeline.errors import suggestion
@@ -13,6 +13,8 @@ Role = Literal[
     "dense",
     "categorical",
     "multi_hot",
+    "sequence",
+    "vector",
     "weight",
     "group",
     "time",
@@ -22,7 +24,16 @@ Role = Literal[
     "ignored",
 ]
 SINGLE_ROLES: tuple[Role, ...] = ("weight", "group", "time", "user", "item", "title")
-FEATURE_ROLES: tuple[Role, ...] = ("dense", "categorical", "multi_hot", "user", "item")
+FEATURE_ROLES: tuple[Role, ...] = (
+    "dense",
+    "categorical",
+    "multi_hot",
+    "sequence",
+    "vector",
+    "user",
+    "item",
+)
+Tower = Literal["user", "item"]
 LabelKind = Literal["click", "amount", "rating"]
 
 
@@ -47,6 +58,9 @@ def _tab_spelt_out(text: str) -> str:
 TextEncoding = Annotated[str, AfterValidator(_codec)]
 Separator = Annotated[str, AfterValidator(_separator)]
 ListSeparator = Annotated[str, Field(min_length=1), AfterValidator(_tab_spelt_out)]
+Names = Annotated[
+    list[str], BeforeValidator(lambda names: names if isinstance(names, list) else [names])
+]
 
 
 class Column(Section):
@@ -80,13 +94,27 @@ class Column(Section):
     bucket: bool = False
     """Dense: also make it a categorical field, of floor(ln(x)²) for x above 2."""
     scale: Literal["standard", "log", "quantile", "none"] = "standard"
-    """Dense: how values are scaled, fitted on the training rows."""
+    """Dense: how values are scaled, fitted on the training rows. Vector: `standard` or `none`."""
     missing: list[str] = []
     """Dense: further cells that mean a missing value, such as `inf` or `-999`."""
     separator: ListSeparator = "|"
-    """Multi-hot: what stands between the values in a cell."""
+    """Multi-hot or sequence: what stands between the values in a cell."""
     pooling: Literal["sum", "mean", "weighted"] = "mean"
     """Multi-hot: how a cell's vectors are joined. Weighted values are written `value:weight`."""
+    of: Names = []
+    """Sequence: the id columns that each event has a value of. It shares their tables."""
+    max_length: int = Field(50, ge=1, le=10_000)
+    """Sequence: how many of the newest events are kept."""
+    by: str | None = None
+    """Sequence: build it from the strictly earlier rows that have this column's value."""
+    where: str | None = None
+    """Sequence, with `by`: only from the rows where this label is positive."""
+    beside: str | None = None
+    """Sequence: this column is a further list of that sequence, with a value for each event."""
+    length: PositiveInt | None = None
+    """Vector: how many numbers it has. Found from the first rows when unset."""
+    tower: Tower | None = None
+    """The side of `two_tower` that reads it. A side file's columns follow its key."""
     vocabulary: str | None = None
     """Share the vocabulary and table of this other column."""
     min_count: PositiveInt | None = None
@@ -124,6 +152,12 @@ class Column(Section):
             raise ValueError("set only one of rating, amount, threshold and positive.")
         if (self.source is None) != (self.part is None):
             raise ValueError("source and part go together, as in {source: time, part: hour}.")
+        if self.role == "sequence" and not 0 < len(self.of) == len({*self.of}):
+            raise ValueError("a sequence names its id columns, each once, as in `of: item`.")
+        if self.where and not self.by:
+            raise ValueError("where picks the rows that `by` builds a sequence from. Set that too.")
+        if self.beside and (self.by or len(self.of) > 1):
+            raise ValueError("a list beside a sequence has one `of`, and no `by` of its own.")
         return self
 
 
@@ -133,7 +167,11 @@ _KEYS_OF_ROLES = {
     ("time",): ("time_format",),
     ("dense",): ("missing",),
     ("categorical",): ("source", "part"),
-    ("multi_hot",): ("separator", "pooling"),
+    ("multi_hot",): ("pooling",),
+    ("multi_hot", "sequence"): ("separator",),
+    ("sequence",): ("of", "max_length", "by", "where", "beside"),
+    ("vector",): ("length",),
+    (*FEATURE_ROLES, "group"): ("tower",),
 }
 
 
@@ -195,6 +233,45 @@ class Schema(Section):
         return self.named("group") + [name for name in features if self.columns[name].group]
 
     @property
+    def time(self) -> str | None:
+        return next(iter(self.named("time")), None)
+
+    @property
+    def sequences(self) -> dict[str, dict[str, str]]:
+        """For each sequence, the column that lists the values of each of its `of`."""
+        listed = {name: self.columns[name] for name in self.named("sequence")}
+        return {
+            name: {of: f"{name}_{of}" for of in head.of}
+            | {head.of[0]: name}
+            | {column.of[0]: other for other, column in listed.items() if column.beside == name}
+            for name, head in listed.items()
+            if not head.beside
+        }
+
+    @property
+    def built(self) -> set[str]:
+        """The lists of the sequences that are built from the log, which no file need hold."""
+        sequences = self.sequences.items()
+        return {n for name, lists in sequences if self.columns[name].by for n in lists.values()}
+
+    @property
+    def scored_on(self) -> set[str]:
+        """The features, and what finds a row's history."""
+        keys = [by for name in self.named("sequence") if (by := self.columns[name].by)]
+        return {*self.named(*FEATURE_ROLES), *keys, *(self.named("time") if keys else ())}
+
+    @property
+    def towers(self) -> dict[str, Tower]:
+        """The side of each feature whose side is known. A sequence is the user's."""
+        by_role: dict[str, Tower] = {"user": "user", "sequence": "user", "item": "item"}
+        own = {name: c.tower or by_role.get(c.role) for name, c in self.columns.items()}
+        for side in self.side_files.values():
+            for name, column in self.columns.items():
+                if (column.source or name) in side.gives:
+                    own[name] = own[name] or own[side.key]
+        return {name: side for name in self.named(*FEATURE_ROLES) if (side := own[name])}
+
+    @property
     def never_empty(self) -> list[str]:
         """In rows to train on. Of several labels, any may be left out of a row."""
         labels = self.named("label")
@@ -221,19 +298,4 @@ class Schema(Section):
                 raise ValueError(f"side_files.{name}.columns must include its key, {side.key}.")
             if side.key not in self.named("categorical", "user", "item", "group", "ignored"):
                 raise ValueError(f"side_files.{name}.key must be a column of ids, not {side.key}.")
-        return self
-
-    @model_validator(mode="after")
-    def _labels_are_given_clicks(self) -> Self:
-        clicks = [name for name in self.named("label") if self.columns[name].kind == "click"]
-        for name in self.named("label"):
-            chain = [name]
-            while given := self.columns[chain[-1]].given:
-                key = f"columns.{chain[-1]}.given"
-                if given in chain:
-                    raise ValueError(f"{key} makes a circle: {' given '.join([*chain, given])}.")
-                if given not in clicks:
-                    hint = suggestion(given, {*clicks} - {*chain})
-                    raise ValueError(f"{key}: {given} is not a yes-or-no label. {hint}")
-                chain.append(given)
         return self

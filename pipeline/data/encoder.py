@@ -1,7 +1,8 @@
 """From canonical rows to a model's inputs: the one encoder of training and of scoring."""
 
+import copy
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -12,12 +13,20 @@ import pyarrow.compute as pc
 
 from crossfield.pipeline.data.arrays import from_numpy
 from crossfield.pipeline.data.checked import read_table
-from crossfield.pipeline.data.manifest import FIRST_ID, MISSING_ID, UNSEEN_ID, Encoding
+from crossfield.pipeline.data.manifest import (
+    FIRST_ID,
+    MISSING_ID,
+    UNSEEN_ID,
+    EncodedSequence,
+    Encoding,
+)
 from crossfield.pipeline.data.numbers import bucket, bucket_names, scale
 from crossfield.pipeline.data.raw.side import with_stored_side_files
+from crossfield.pipeline.data.sequences import History, merged, positions, stored_events
 from crossfield.pipeline.data.values import (
     ValueTable,
     coded,
+    decoded,
     offsets_of,
     stable_hash,
     to_arrow,
@@ -25,11 +34,11 @@ from crossfield.pipeline.data.values import (
 from crossfield.pipeline.storage import Location
 
 _MANY_ROWS = 4096  # from here on, it pays to bucket and scale each distinct number only once
-_LOADING = threading.Lock()
+_LOADING = threading.RLock()
 
 
 class Encoder:
-    """Loads each vocabulary when it is first needed, and keeps it."""
+    """Loads each vocabulary and history when it is first needed, and keeps it."""
 
     def __init__(self, folder: Location, encoding: Encoding) -> None:
         self.folder = folder
@@ -38,6 +47,8 @@ class Encoder:
         self._vocabulary_of = {field.name: field.vocabulary for field in encoding.fields}
         self._tables: dict[str, ValueTable] = {}
         self._bucket_ids: dict[str, np.ndarray] = {}
+        self._histories: dict[str, History] = {}
+        self._added: dict[str, list[pl.DataFrame]] = {}  # events beyond the stored ones
 
     @classmethod
     def open(cls, folder: Location) -> Encoder:
@@ -47,25 +58,40 @@ class Encoder:
         """The columns of a shard. Label, weight and group are there if the frame has them."""
         numbers = self.encoding.dense if len(frame) >= _MANY_ROWS else []
         columns = {c.name: coded(c) if c.name in numbers else to_arrow(c) for c in frame}
-        return self.encode_columns(columns)
+        built = (self._recalled(s, frame, columns) for s in self.encoding.sequences if s.by)
+        return self.encode_columns(
+            columns, {name: of for lists in built for name, of in lists.items()}
+        )
 
-    def encode_columns(self, columns: dict[str, pa.Array]) -> pa.Table:
-        """Likewise from Arrow. Of a dictionary array, only the distinct values are encoded."""
-        labelled = columns.keys() >= {*self.schema.named("label")}
-        encoded = self._labels(columns) if labelled else {}
+    def encode_columns(self, columns: dict[str, pa.Array], built: dict[str, pa.Array]) -> pa.Table:
+        """Likewise from Arrow, given the shard columns of the sequences that are built.
+
+        Of a dictionary array, only the distinct values are encoded.
+        """
+        labels, encoded = self.schema.named("label"), {}
+        labelled = columns.keys() >= {*labels}
+        for target in self.encoding.targets if labelled and labels else ():
+            encoded[target.column] = from_numpy(self._label(target.name, columns))
         for name in columns.keys() & self.schema.named("weight"):
             encoded["weight"] = columns[name]
         for field in self.encoding.fields:
-            to_ids = partial(self.ids, field.name)
-            encoded[f"ids/{field.name}"] = _map_values(to_ids, columns[field.name])
+            encoded[f"ids/{field.name}"] = self.column_ids(field.name, columns[field.name])
             if field.pooling == "weighted":
                 weights = columns[f"{field.name}/weights"]
                 encoded[f"weights/{field.name}"] = _map_values(pl.Series.to_numpy, weights)
         for name in self.encoding.dense:
             encoded[f"dense/{name}"] = _map_values(partial(self._scale, name), columns[name])
+        for name in self.encoding.vectors:
+            encoded[f"vectors/{name}"] = self._vectors(name, columns[name])
+        for sequence in self.encoding.sequences:
+            lists = built if sequence.by else self._listed(sequence, columns)
+            encoded |= {name: lists[name] for name in sequence.columns}
         for name in columns.keys() & (self.schema.groups if labelled else ()):
             encoded["group"] = _map_values(lambda s: stable_hash(s).view(np.int64), columns[name])
         return pa.Table.from_arrays(list(encoded.values()), list(encoded))
+
+    def column_ids(self, field: str, column: pa.Array) -> pa.Array:
+        return _map_values(partial(self.ids, field), column)
 
     def ids(self, field: str, values: pl.Series) -> np.ndarray:
         """The id of each canonical text, or of each number's bucket."""
@@ -103,15 +129,64 @@ class Encoder:
             return nothing.clear(vocabulary.size)
         return pl.DataFrame(read_table(self.folder / vocabulary.file)).rechunk()
 
-    def _labels(self, columns: dict[str, pa.Array]) -> dict[str, pa.Array]:
-        """NaN where a label is empty, or the one that it is `given` is not positive."""
+    def adding(self, frames: Iterable[pl.DataFrame]) -> Encoder:
+        """An encoder whose histories also hold these labelled rows, read only if it has any."""
+        events: dict[str, list[pl.DataFrame]] = {
+            s.name: [] for s in self.encoding.sequences if s.by
+        }
+        for frame in frames if events else ():
+            columns = {column.name: to_arrow(column) for column in frame}
+            for sequence in (s for s in self.encoding.sequences if s.by):
+                rows = self.as_events(sequence, columns).filter("counts").drop("counts")
+                events[sequence.name].append(rows.drop_nulls("time"))
+        twin = copy.copy(self)
+        twin._added, twin._histories = events, {}
+        return twin
 
-        def defined(name: str) -> np.ndarray:
-            labels, given = pl.Series(columns[name]).to_numpy(), self.schema.columns[name].given
-            return np.where(defined(given) > 0, labels, np.nan) if given else labels
+    def as_events(self, sequence: EncodedSequence, columns: dict[str, pa.Array]) -> pl.DataFrame:
+        """Labelled rows as `sequences.py` has events, and whether each `counts` as one."""
+        assert sequence.by and self.schema.time
+        named = {"key": sequence.by, "time": self.schema.time}
+        named |= {f"value/{name}": name for name in sequence.of}
+        rows = pl.DataFrame({key: decoded(columns[name]) for key, name in named.items()})
+        chosen = pl.Series(self._label(sequence.where, columns) > 0) if sequence.where else True
+        return rows.with_columns(counts=pl.col("key").is_not_null() & chosen)
 
-        named = (t for t in self.encoding.targets if t.name in self.schema.named("label"))
-        return {target.column: from_numpy(defined(target.name)) for target in named}
+    def _recalled(
+        self, sequence: EncodedSequence, frame: pl.DataFrame, columns: dict[str, pa.Array]
+    ) -> dict[str, pa.Array]:
+        """A row's own lists, or else the events of its key before its time."""
+        assert sequence.by and self.schema.time
+        with _LOADING:
+            if sequence.name not in self._histories:
+                events = stored_events(sequence, (self.folder / name for name in sequence.files))
+                if added := self._added.get(sequence.name):
+                    events = merged(events, pl.concat(added, rechunk=True))
+                self._histories[sequence.name] = History(sequence, events, self.ids)
+        times = frame[self.schema.time].to_numpy()
+        stored = self._histories[sequence.name].before(frame[sequence.by], times)
+        if not (is_given := frame[sequence.name].is_not_null()).any():
+            return stored
+        given = self._listed(sequence, columns)
+        return {name: pc.if_else(is_given.to_arrow(), given[name], stored[name]) for name in stored}
+
+    def _listed(
+        self, sequence: EncodedSequence, columns: dict[str, pa.Array]
+    ) -> dict[str, pa.Array]:
+        lists = self.schema.sequences[sequence.name]
+        ids = [self.column_ids(name, columns[lists[name]]) for name in sequence.of]
+        return dict(zip(sequence.columns, [*ids, positions(ids[0])], strict=True))
+
+    def _label(self, name: str, columns: dict[str, pa.Array]) -> np.ndarray:
+        """NaN where it is empty, or the one that it is `given` is not positive."""
+        labels, given = pl.Series(columns[name]).to_numpy(), self.schema.columns[name].given
+        return np.where(self._label(given, columns) > 0, labels, np.nan) if given else labels
+
+    def _vectors(self, name: str, lists: pa.Array) -> pa.Array:
+        vectors = np.zeros((len(lists), length := self.encoding.vectors[name]), np.float32)
+        numbers = self._scale(name, pl.Series(lists.flatten()))
+        vectors[pl.Series(lists.is_valid()).to_numpy()] = numbers.reshape(-1, length)
+        return pa.FixedSizeListArray.from_arrays(from_numpy(vectors.ravel()), length)
 
     def _scale(self, name: str, numbers: pl.Series) -> np.ndarray:
         return scale(self.encoding.scalers[name], as_floats(numbers))

@@ -8,8 +8,9 @@
 
 Shard columns: `label` (float32), or of several labels `label/NAME`, NaN where one is not defined;
 `ids/NAME` (int32, or a list of them) for each field; `weights/NAME` (a list of float32) for a
-weighted field; `dense/NAME` (float32, scaled); and `weight` (float32) and `group` (int64) where
-the schema has those. None holds a null.
+weighted field; `dense/NAME` (float32, scaled); `vectors/NAME` (a fixed-size list of float32,
+scaled); for a sequence, `ids/NAME/OF` and `gaps/NAME` (lists of int32 and float32, oldest first);
+and `weight` (float32) and `group` (int64) where the schema has those. None holds a null.
 """
 
 import json
@@ -64,6 +65,21 @@ class EncodedField(BaseModel):
     mean_length: float = 1.0  # ids in a training row
 
 
+class EncodedSequence(BaseModel):
+    name: str
+    of: list[str]  # the fields whose vocabularies and tables it shares
+    max_length: int
+    by: str | None = None
+    where: str | None = None
+    mean_length: float = 0.0  # events in a training row
+    files: dict[str, int] = {}  # in `encoding/`, of each key's newest events; with their rows
+
+    @property
+    def columns(self) -> list[str]:
+        """Of a shard. A gap is the time from an event to the row, or else a count of events."""
+        return [*(f"ids/{self.name}/{name}" for name in self.of), f"gaps/{self.name}"]
+
+
 class EncodedTarget(BaseModel):
     """A label, and its weighted scale in the stored training rows where it is defined."""
 
@@ -115,10 +131,13 @@ class Encoding(Sealed):
     raw: Schema
     fields: list[EncodedField]
     dense: list[str]
+    vectors: dict[str, int] = {}  # with their lengths
+    sequences: list[EncodedSequence] = []
     targets: list[EncodedTarget] = targets_of(Schema())
     negative_rate: float = 1.0  # the share of training negatives that was kept
     vocabularies: dict[str, Vocabulary] = {}
     scalers: dict[str, Scaler] = {}
+    events: list[str] = []  # the files of a user-item log's events, in `encoding/`
 
     @classmethod
     def from_version_1(cls, values: dict[str, Any]) -> dict[str, Any]:
@@ -134,9 +153,10 @@ class Encoding(Sealed):
         return read_versioned(cls, folder / "encoding.json")
 
     @property
-    def layout(self) -> tuple[list[tuple[str, str, str]], list[str]]:
+    def layout(self) -> tuple[object, ...]:
         """A model's inputs, sizes aside."""
-        return [(f.name, f.vocabulary, f.pooling) for f in self.fields], self.dense
+        fields = [(f.name, f.vocabulary, f.pooling) for f in self.fields]
+        return fields, self.dense, [*self.vectors.items()], [(s.name, s.of) for s in self.sequences]
 
     def extends(self, other: Encoding) -> bool:
         """Whether each id and dense input of the other means the same here. Ids may be added."""
@@ -162,6 +182,10 @@ class Shard(BaseModel):
     name: str  # of the file in its split's folder
     rows: int
     group_rows: int = ROW_GROUP_ROWS
+
+
+def shard_name(chunk: int) -> str:
+    return f"part-{chunk:08d}.parquet"
 
 
 class TargetTally(BaseModel):

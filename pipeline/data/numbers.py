@@ -42,6 +42,15 @@ def fit_scaler(kind: str, sample: np.ndarray) -> Scaler:
     return scaler
 
 
+def fit_vector_scaler(kind: str, norms: np.ndarray) -> Scaler:
+    """One factor for all of a vector's numbers, which brings its mean squared norm to 1."""
+    if kind == "none":
+        return Scaler()
+    if not len(known := norms[norms > 0]):
+        return Scaler(limit=0)
+    return Scaler(spread=float(np.sqrt(np.mean(known**2))), limit=MOST_SPREADS)
+
+
 def scale(scaler: Scaler, numbers: np.ndarray) -> np.ndarray:
     """A missing number becomes 0."""
     limit = np.inf if scaler.limit is None else scaler.limit

@@ -61,6 +61,13 @@ def coded(column: pl.Series) -> pa.Array:
     return pa.DictionaryArray.from_arrays(codes, table.values(), safe=False)
 
 
+def decoded(column: pa.Array) -> pl.Series:
+    """Single values, whether they are coded or not."""
+    if pa.types.is_dictionary(column.type):
+        return pl.Series(column.dictionary).gather(pl.Series(column.indices))
+    return pl.Series(column)
+
+
 def offsets_of(lists: pa.LargeListArray) -> pa.Array:
     """Of each list in `lists.flatten()`."""
     lengths = pl.Series(lists.value_lengths()).fill_null(0).to_numpy()

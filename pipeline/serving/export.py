@@ -7,6 +7,7 @@ from safetensors.torch import save
 from crossfield.pipeline.config.model import build_model, spelt_out, user_model_file
 from crossfield.pipeline.config.train import Goal
 from crossfield.pipeline.data.manifest import Encoding
+from crossfield.pipeline.data.user_item.events import EVENTS_FOLDER
 from crossfield.pipeline.data.user_item.interactions import HISTORY_FILE
 from crossfield.pipeline.runs import Run
 from crossfield.pipeline.serving.layout import (
@@ -64,8 +65,11 @@ def write_export(run: Run, folder: Path, int8: bool) -> dict[str, dict[str, Span
 
 def _drop_unneeded_history(task: Task) -> None:
     """Recommending needs to know which items a user has seen, and few models need the ratings."""
-    folder = task.context.folder
-    if not isinstance(task, UserItemTask):
+    folder, encoding = task.context.folder, task.context.encoding
+    if isinstance(task, UserItemTask):
+        pairs = task.interactions
+        (pairs if task.scores_from_ratings else pairs.without_ratings()).write(folder)
+    else:
         (folder / HISTORY_FILE).delete()
-    elif not task.scores_from_ratings:
-        task.interactions.without_ratings().write(folder)
+    (folder / EVENTS_FOLDER).delete()
+    write_versioned(encoding.model_copy(update={"events": []}), folder / "encoding.json")

@@ -149,9 +149,9 @@ def test_a_rare_class_may_miss_a_split(tmp_path, negative_rate):
 
 
 def test_a_label_spelt_otherwise_in_one_split_is_shown(tmp_path):
-    test = write_csv(tmp_path / "test.csv", labelled([">9K.", "<=9K."] * 30))
+    test = write_csv(tmp_path / "test.csv", labelled(["over 9K", "<=9K."] * 30))
     columns = {"y": {"role": "label", "positive": ">9K"}, "a": "categorical"}
-    with pytest.raises(UserError, match=r"test.csv spells it '<=9K\.', '>9K\.'; only '>9K' is"):
+    with pytest.raises(UserError, match=r"test.csv spells it '<=9K\.', 'over 9K'; only '>9K'"):
         prepare_rows(tmp_path, labelled([">9K", "<=9K"] * 99), columns, test=test)
 
 

@@ -1,12 +1,19 @@
+from unittest.mock import patch
+
+import numpy as np
 import pytest
 
 from crossfield.jobs.prepare import prepare
 from crossfield.pipeline.config.load import load_settings
 from crossfield.pipeline.data.encoder import Encoder
+from crossfield.pipeline.data.manifest import SPLITS
+from crossfield.pipeline.data.prepare import partitions
+from crossfield.pipeline.data.user_item.events import Events
 from crossfield.pipeline.data.user_item.interactions import Interactions
 from crossfield.pipeline.data.user_item.published import read_negatives
 from crossfield.pipeline.data.user_item.titles import read_titles
 from crossfield.pipeline.errors import UserError
+from tests.prepare.support import small_chores
 from tests.user_item.logs import prepared, rows_of, tastes, write
 
 RANKING, RATINGS = "movielens-ranking", "movielens-ratings"
@@ -35,26 +42,57 @@ def test_short_histories_keep_a_training_item_and_equal_times_go_by_row(tmp_path
 
 
 @pytest.mark.parametrize(("columns", "kept"), [(4, 2), (3, 3)])
-def test_of_a_repeated_pair_the_latest_row_stays_or_else_the_last(tmp_path, columns, kept):
+def test_repeats_stay_and_a_pair_has_its_latest_rating_or_else_its_last(tmp_path, columns, kept):
     rows = [("a", "x", 1, 10), ("a", "x", 2, 30), ("a", "x", 3, 20), ("b", "x", 0, 5)]
     whole = "data.valid_fraction=0", "data.test_fraction=0"
     dataset = prepared(tmp_path, RATINGS, [row[:columns] for row in rows], *whole)
-    assert rows_of(dataset, "train") == [("a", "x", kept), ("b", "x", 0)]
-    assert dataset.manifest.notes[0].startswith("2 rows repeat")
+    assert rows_of(dataset, "train") == [row[:3] for row in rows]
     stored = Interactions.read(dataset.folder / "encoding")
     assert sorted(stored.ratings.data) == [0, kept]
     assert stored.seen().sum() == 2  # a rating of 0 is still a rating
     [scale] = dataset.encoding.targets
-    assert (scale.mean, scale.spread, scale.lowest, scale.highest) == (kept / 2, kept / 2, 0, kept)
+    assert (scale.mean, scale.spread, scale.lowest, scale.highest) == pytest.approx(
+        (1.5, 1.25**0.5, 0, 3)
+    )
+
+
+def test_a_later_repeat_takes_nothing_from_training(tmp_path):
+    rows = [("a", "x", 1, time) for time in range(1, 11)]
+    dataset = prepared(tmp_path, RATINGS, rows, "data.split=time", "data.valid_fraction=0.1")
+    assert [dataset.rows(split) for split in SPLITS] == [8, 1, 1]
+
+
+@pytest.mark.parametrize("split", ["leave_one_out", "random"])
+def test_each_users_events_are_in_order_and_lead_to_their_rows(tmp_path, split):
+    rows = [
+        (user, f"i{int(item[1:]) % 9}", stars, time % 7) for user, item, stars, time in tastes()
+    ]
+    with small_chores(3000), patch.object(partitions, "PARTITION_ROWS", 200):
+        dataset = prepared(tmp_path, RANKING, rows, f"data.split={split}")
+    assert len(dataset.encoding.events) > 1 < len(dataset.files("train"))
+    events, stored = Events.read(dataset.folder / "encoding"), [rows_of(dataset, s) for s in SPLITS]
+    encoder = Encoder.open(dataset.folder / "encoding")
+    for id_, user in list(enumerate(encoder.values("user").to_pylist()))[2:]:
+        own = slice(events.starts[id_], events.starts[id_ + 1])
+        expected = sorted((row for row in rows if row[0] == user), key=lambda row: row[3])
+        places = zip(events.splits[own], events.rows[own], events.times[own], strict=True)
+        assert [(*stored[split][row], time) for split, row, time in places] == expected
+        assert encoder.values("item").take(events.items[own]).to_pylist() == [
+            e[1] for e in expected
+        ]
+        if split == "leave_one_out":
+            assert events.splits[own].tolist() == [0] * 12 + [1, 2]
+    assert (np.isnan(events.ratings) == (events.splits > 0)).all()
 
 
 def test_published_files_without_times(tmp_path):
     rows = [(user, item, 1) for user in "ab" for item in "pqrstu"] + [("c", i, 1) for i in "vwpq"]
-    test = write(tmp_path / "test.tsv", [("a", "p", 5, 99), ("c", "r", 4, 99)])
-    lists = write(tmp_path / "lists", [("(c,r)", "s", "r", "t", "new"), ("(a,p)", "v", "w")])
+    test = write(tmp_path / "test.tsv", [("a", "p", 5, 99)] * 2 + [("c", "r", 4, 99)])
+    lines = [("(c,r)", "s", "r", "t", "new")] + [("(a,p)", "v", "w")] * 2
+    lists = write(tmp_path / "lists", lines)
     given = f"data.test={test}", f"data.test_negatives={lists}"
     dataset = prepared(tmp_path, RANKING, rows + [("d", i, 1) for i in "pqrstuvw"], *given)
-    assert ("a", "p", 1) not in rows_of(dataset, "train") + rows_of(dataset, "valid")
+    assert ("a", "p", 1) in rows_of(dataset, "train") + rows_of(dataset, "valid")
     assert [row[0] for row in rows_of(dataset, "valid")] == ["a", "b", "c", "d"]
     items = Encoder.open(dataset.folder / "encoding").values("item")
     assert [items.take(ids).to_pylist() for ids in read_negatives(dataset)] == [

@@ -3,10 +3,12 @@
 import contextlib
 import errno
 
+from crossfield.pipeline.data.encoder import Encoder
 from crossfield.pipeline.data.manifest import Dataset, Manifest, is_prepared
 from crossfield.pipeline.data.prepare.classes import check_classes
 from crossfield.pipeline.data.prepare.counts import count_values
 from crossfield.pipeline.data.prepare.fit import copy_encoding, fit_encoding
+from crossfield.pipeline.data.prepare.histories import build_histories
 from crossfield.pipeline.data.prepare.inputs import Inputs
 from crossfield.pipeline.data.prepare.scratch import Steps
 from crossfield.pipeline.data.prepare.shards import write_shards
@@ -51,17 +53,11 @@ def build_dataset(
 
 def _build(inputs: Inputs, folder: Location, steps: Steps) -> None:
     data, earlier = inputs.data, inputs.earlier
-    log = None
-    if data.is_user_item:
-        from crossfield.pipeline.data.user_item.hooks import finish_log, stage_log  # loads SciPy
-
-        log = stage_log(steps, data, inputs.pieces, folder / "rejected")
-    sources = log.files if log else inputs.pieces
-    chunks, rejected = stage(steps, data, sources, folder / "rejected")
-    notes, rejected = (list(log.notes), log.rejected) if log else ([], rejected)
+    chunks, rejected = stage(steps, data, inputs.pieces, folder / "rejected")
+    splitter = plan_splits(steps, data, chunks, given=inputs.files)
+    notes = list(splitter.notes)
     if rejected:
         notes.append(f"Skipped {rejected:,} malformed rows, which are kept in {folder}/rejected.")
-    splitter = plan_splits(steps, data, chunks, given=sources)
 
     counts = {}
     if earlier and not data.extend_vocabulary:
@@ -74,7 +70,8 @@ def _build(inputs: Inputs, folder: Location, steps: Steps) -> None:
             notes.append("The earlier counts of values that had no id were not there to carry.")
     store_side_files(data, folder / "encoding")
 
-    shards, tallies = write_shards(steps, splitter, chunks, encoding, folder)
+    histories = build_histories(steps, chunks, Encoder(folder / "encoding", encoding), earlier)
+    shards, tallies = write_shards(steps, splitter, chunks, histories, encoding, folder)
     if not shards["train"]:
         raise UserError(" ".join([f"{data.path} leaves no rows to train on.", *notes]))
     for target in encoding.targets:
@@ -87,10 +84,11 @@ def _build(inputs: Inputs, folder: Location, steps: Steps) -> None:
         rejected_rows=rejected,
         counts=counts,
     )
-    if log:  # this writes encoding.json, with the ratings' scale
-        manifest.notes += finish_log(data, log, Dataset(folder, manifest, encoding))
-    else:
-        write_versioned(encoding, folder / "encoding" / "encoding.json")
+    if data.is_user_item:
+        from crossfield.pipeline.data.prepare.user_item import store_log  # loads SciPy
+
+        store_log(steps, splitter, chunks, Dataset(folder, manifest, encoding))
+    write_versioned(encoding, folder / "encoding" / "encoding.json")
     inputs.check_tables_unchanged()
     write_versioned(manifest, folder / "manifest.json")
 

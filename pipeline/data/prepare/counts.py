@@ -5,10 +5,9 @@ summed by one chore, into a file of `<dataset>/counts/` that has a batch for eac
 """
 
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
 
 import numpy as np
 import polars as pl
@@ -19,36 +18,40 @@ from crossfield.pipeline.data.encoder import as_floats
 from crossfield.pipeline.data.manifest import FIRST_ID
 from crossfield.pipeline.data.numbers import bucket, bucket_names
 from crossfield.pipeline.data.prepare.earlier import Earlier
+from crossfield.pipeline.data.prepare.partitions import (
+    count_partitions,
+    deal,
+    runs_of,
+    slices,
+    write_frames,
+)
 from crossfield.pipeline.data.prepare.scratch import Steps, read_batch, write_batches
 from crossfield.pipeline.data.prepare.splits import Splitter
 from crossfield.pipeline.data.prepare.stage import Chunk, flat
 from crossfield.pipeline.data.values import (
     ValueTable,
-    compact,
-    stable_hash,
-    to_arrow,
+    decoded,
 )
 from crossfield.pipeline.storage import Location
 
 CHORE_BYTES = 32 << 20  # of values
-MOST_PARTITIONS = 1000  # every chore writes to each, so past this the chores grow instead
 NO_COUNTS = pl.DataFrame(schema={"value": pl.String, "count": pl.Int64})
 
 
 @dataclass(frozen=True)
 class Counted:
     partitions: dict[Location, int]  # with the CRC-32 of each
-    samples: list[Location]  # of the training rows' dense columns
+    samples: list[Location]  # of the training rows' dense and vector columns
 
 
 def count_values(
     steps: Steps, splitter: Splitter, chunks: list[Chunk], earlier: Earlier | None, out: Location
 ) -> Counted:
-    log = [chunk for chunk in chunks if chunk.source == "train"]
+    # Rows count too, so that a long log of few values is still shared out.
+    loads = {c: c.value_bytes + 4 * c.rows for c in chunks if c.source == "train"}
     carried = earlier.count_sources() if earlier else {}
-    total = sum(map(_load, log)) + sum(carried.values())
-    partitions = min(total // CHORE_BYTES + 1, MOST_PARTITIONS)
-    runs = list(_runs(log, total / partitions))
+    partitions = count_partitions(sum(loads.values()) + sum(carried.values()), CHORE_BYTES)
+    runs = list(runs_of(loads, count_partitions(sum(loads.values()), CHORE_BYTES)))
     counter = _Counter(splitter, steps.scratch, partitions)
     rows = [sum(chunk.rows for chunk in run) for run in runs]
     sums = steps.run("Counting", counter.count_run, runs, rows, "rows")
@@ -64,23 +67,6 @@ def count_values(
     )
 
 
-def _load(chunk: Chunk) -> int:
-    """Rows count too, so that a long log of few values is still shared out."""
-    return chunk.value_bytes + 4 * chunk.rows
-
-
-def _runs(chunks: list[Chunk], most_bytes: float) -> Iterator[list[Chunk]]:
-    run, size = [], 0
-    for chunk in chunks:
-        run.append(chunk)
-        size += _load(chunk)
-        if size >= most_bytes:
-            yield run
-            run, size = [], 0
-    if run:
-        yield run
-
-
 @dataclass(frozen=True)
 class _Counter:
     splitter: Splitter
@@ -90,21 +76,20 @@ class _Counter:
     def count_run(self, index: int, run: list[Chunk]) -> str:
         data = self.splitter.data
         parts: dict[str, list[pl.DataFrame]] = {name: [] for name in data.counted}
-        samples = {name: [np.empty(0)] for name in data.named("dense")}
+        samples = {name: [np.empty(0)] for name in data.named("dense", "vector")}
         for chunk in run:
             columns = read_batch(chunk.file)
             train = self.splitter.masks(chunk, columns).get("train")
             if train is None:
                 continue
             kept = None if train.all() else pl.Series(train).to_arrow()
-            for name, vocabulary in data.fields.items():
+            for name, vocabulary in data.tallied.items():
                 if vocabulary in parts:
                     column = columns[name] if kept is None else columns[name].filter(kept)
                     parts[vocabulary].append(_count(flat(column)))
             rows = np.flatnonzero(train & self.splitter.sampled(chunk))
             for name, sample in samples.items():
-                numbers = as_floats(pl.Series(columns[name].dictionary))
-                sample.append(numbers[to_numpy(columns[name].indices)[rows]])
+                sample.append(_sizes(decoded(columns[name].take(from_numpy(rows)))))
         joined = {name: from_numpy(np.concatenate(sample)) for name, sample in samples.items()}
         write_batches(self.sample_file(index), [joined])
         return self._deal(f"run-{index}", (_summed(parts.pop(name)) for name in data.counted))
@@ -117,29 +102,25 @@ class _Counter:
 
     def _deal(self, name: str, by_vocabulary: Iterable[pl.DataFrame]) -> str:
         """Write a batch for each partition, sorted by vocabulary."""
-        dealt: list[list[pl.DataFrame]] = [[] for _ in range(self.partitions)]
-        for vocabulary, counts in enumerate(by_vocabulary):
-            partition = (stable_hash(counts["value"]) % self.partitions).astype(np.uint16)
-            counts = counts[partition.argsort(kind="stable")]
-            counts.insert_column(0, pl.Series("vocabulary", np.full(len(counts), vocabulary, "i2")))
-            ends = np.bincount(partition, minlength=self.partitions).cumsum().tolist()
-            for parts, (start, end) in zip(dealt, pairwise([0, *ends]), strict=True):
-                parts.append(counts[start:end])
+        parts = [
+            counts.with_columns(vocabulary=pl.lit(index, pl.Int16))
+            for index, counts in enumerate(by_vocabulary)
+        ]
         file = self.scratch / "sums" / f"{name}.arrow"
-        if dealt[0]:
-            write_batches(file, (_batch(pl.concat(parts)) for parts in dealt))
-        return file.uri
+        if not parts:
+            return file.uri
+        return deal(pl.concat(parts, rechunk=True), "value", self.partitions, file)
 
 
 def _merge(sums: list[Location], vocabularies: int, partition: int, out: Location) -> int:
     parts: list[list[pl.DataFrame]] = [[] for _ in range(vocabularies)]
     for file in sums:
         batch = read_batch(file, partition)
-        starts = to_numpy(batch.pop("vocabulary")).searchsorted(np.arange(vocabularies + 1))
+        places = slices(to_numpy(batch.pop("vocabulary")), vocabularies)
         counts = pl.DataFrame(batch)
-        for of_vocabulary, (start, end) in zip(parts, pairwise(starts.tolist()), strict=True):
-            of_vocabulary.append(counts[start:end])
-    write_batches(out, (_batch(_summed(of_vocabulary)) for of_vocabulary in parts))
+        for of_vocabulary, place in zip(parts, places, strict=True):
+            of_vocabulary.append(counts[place])
+    write_frames(out, map(_summed, parts))
     return zlib.crc32(out.read_bytes())
 
 
@@ -152,6 +133,13 @@ def _count(column: pa.DictionaryArray) -> pl.DataFrame:
     return pl.DataFrame({"value": values, "count": counts})
 
 
+def _sizes(cells: pl.Series) -> np.ndarray:
+    """Numbers as they are, and the norms of vectors."""
+    if cells.dtype == pl.List:
+        cells = cells.list.eval(pl.element().cast(pl.Float64) ** 2).list.sum().sqrt()
+    return as_floats(cells)
+
+
 def _summed(parts: list[pl.DataFrame]) -> pl.DataFrame:
     """One row for each value that was counted, nulls aside."""
     counts = pl.concat([NO_COUNTS, *parts])
@@ -159,7 +147,3 @@ def _summed(parts: list[pl.DataFrame]) -> pl.DataFrame:
     sums = np.bincount(table.column_ids, counts["count"].to_numpy(), table.size).astype(np.int64)
     summed = pl.DataFrame({"value": table.values(), "count": sums})[FIRST_ID:]
     return summed if sums[FIRST_ID:].all() else summed.filter(sums[FIRST_ID:] > 0)
-
-
-def _batch(counts: pl.DataFrame) -> dict[str, pa.Array]:
-    return {column.name: compact(to_arrow(column)) for column in counts}

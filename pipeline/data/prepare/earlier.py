@@ -10,7 +10,7 @@ from crossfield.pipeline.config.data import DataSettings
 from crossfield.pipeline.config.schema import FEATURE_ROLES, Schema
 from crossfield.pipeline.data.checked import damaged
 from crossfield.pipeline.data.encoder import Encoder
-from crossfield.pipeline.data.manifest import Dataset, Encoding, is_prepared
+from crossfield.pipeline.data.manifest import Dataset, EncodedSequence, Encoding, is_prepared
 from crossfield.pipeline.data.prepare.scratch import read_batch
 from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.runs import Run
@@ -79,6 +79,13 @@ class Earlier:
             else:
                 yield self.vocabulary(name).drop_nulls()
 
+    def events(self, sequence: EncodedSequence) -> dict[Location, int]:
+        """The files of the stored events that this sequence goes on from, and their rows."""
+        for old in self.encoding.sequences:
+            if (old.of, old.by, old.where) == (sequence.of, sequence.by, sequence.where):
+                return {self.folder / name: rows for name, rows in old.files.items()}
+        return {}
+
     def vocabulary(self, name: str) -> pl.DataFrame:
         return Encoder(self.folder, self.encoding).vocabulary(name)
 
@@ -86,6 +93,16 @@ class Earlier:
 def _encoded_as(schema: Schema) -> dict[str, tuple[object, ...]]:
     columns = ((name, schema.columns[name]) for name in schema.named(*FEATURE_ROLES))
     return {
-        name: (c.role, c.bucket, c.scale, c.pooling, c.vocabulary or name, c.hash_size, c.part)
+        name: (
+            c.role,
+            c.bucket,
+            c.scale,
+            c.pooling,
+            c.vocabulary or name,
+            c.hash_size,
+            c.part,
+            c.of,
+            c.length,
+        )
         for name, c in columns
     }

@@ -14,12 +14,13 @@ from crossfield.pipeline.data.checked import write_table
 from crossfield.pipeline.data.manifest import (
     UNSEEN_ID,
     EncodedField,
+    EncodedSequence,
     Encoding,
     Scaler,
     Vocabulary,
     targets_of,
 )
-from crossfield.pipeline.data.numbers import fit_scaler
+from crossfield.pipeline.data.numbers import fit_scaler, fit_vector_scaler
 from crossfield.pipeline.data.prepare.counts import NO_COUNTS, Counted
 from crossfield.pipeline.data.prepare.earlier import Earlier
 from crossfield.pipeline.data.prepare.scratch import Steps, read_batch
@@ -27,6 +28,7 @@ from crossfield.pipeline.data.values import ValueTable, stable_hash
 from crossfield.pipeline.storage import Location
 
 MOST_IDS = 2**31 - 1  # ids are int32
+_SEQUENCE_KEYS = {"of", "max_length", "by", "where"}
 
 
 def fit_encoding(
@@ -41,7 +43,7 @@ def fit_encoding(
             vocabularies[name] = Vocabulary(size=size, file=None, digest=f"hashed into {size}")
     if earlier:
         return describe(data, vocabularies, earlier.encoding.scalers)
-    samples = [counted.samples] if data.named("dense") else []
+    samples = [counted.samples] if data.named("dense", "vector") else []
     fitted = steps.run("Fitting scalers", partial(_fit_scalers, data), samples)
     scalers = {name: Scaler(**scaler) for result in fitted for name, scaler in result.items()}
     return describe(data, vocabularies, scalers)
@@ -69,6 +71,11 @@ def describe(
         raw=Schema(**{key: getattr(data, key) for key in Schema.model_fields}),
         fields=fields,
         dense=data.named("dense"),
+        sequences=[
+            EncodedSequence(name=name, **data.columns[name].model_dump(include=_SEQUENCE_KEYS))
+            for name in data.sequences
+        ],
+        vectors={name: data.columns[name].length or 0 for name in data.named("vector")},
         targets=targets_of(data),
         negative_rate=data.negative_rate,
         vocabularies=vocabularies,
@@ -115,8 +122,8 @@ def _write_vocabulary(
 def _fit_scalers(data: DataSettings, _: int, files: list[Location]) -> dict[str, Any]:
     samples = [read_batch(file) for file in files]
     return {
-        name: fit_scaler(
+        name: (fit_vector_scaler if name in data.named("vector") else fit_scaler)(
             data.columns[name].scale, np.concatenate([to_numpy(sample[name]) for sample in samples])
         ).model_dump()
-        for name in data.named("dense")
+        for name in data.named("dense", "vector")
     }

@@ -10,6 +10,11 @@ from crossfield.pipeline.config.data import DataSettings
 from crossfield.pipeline.config.schema import FEATURE_ROLES
 from crossfield.pipeline.data.manifest import SPLITS, Split
 from crossfield.pipeline.data.prepare.earlier import Earlier
+from crossfield.pipeline.data.prepare.lists import (
+    check_sequences,
+    with_every_list,
+    with_vector_lengths,
+)
 from crossfield.pipeline.data.raw.files import find_files
 from crossfield.pipeline.data.raw.pieces import Piece, plan_pieces
 from crossfield.pipeline.data.raw.side import settle, without_side_files
@@ -34,8 +39,10 @@ class Inputs:
         if not data.columns:
             raise UserError("data.columns is empty. `crossfield init FILE` drafts a config.")
         files = split_files(data)
-        data = settle(data, files["train"])
+        data = settle(with_every_list(data), files["train"])
         _check(data)
+        check_sequences(data)
+        data = with_vector_lengths(data, files["train"])
         earlier = Earlier.find(data.vocabulary_from, workdir) if data.vocabulary_from else None
         if earlier:
             earlier.check_fits(data)
@@ -99,7 +106,15 @@ def _check(data: DataSettings) -> None:
     if not data.is_user_item and (data.split == "leave_one_out" or data.test_negatives):
         key = "data.test_negatives" if data.test_negatives else "data.split=leave_one_out"
         raise UserError(f"{key} needs columns with the roles `user` and `item`.")
-    if data.split == "time" and not data.named("time"):
-        raise UserError("data.split=time needs a column with the role `time`, and there is none.")
+    if not data.time and (
+        data.split == "time" or (data.split == "leave_one_out" and not data.test)
+    ):
+        raise UserError(
+            f"data.split={data.split} needs a column with the role `time`, and {data.path} has "
+            "none. Use data.split=random, or give data.test."
+        )
+    for name in data.named("user", "item") if data.is_user_item else ():
+        if data.fields[name] not in data.counted:
+            raise UserError(f"data.columns.{name}: users and items cannot be hashed. Use max_size.")
     if data.negative_rate < 1 and [data.columns[name].kind for name in labels] != ["click"]:
         raise UserError("data.negative_rate needs a label of clicks and non-clicks, and no other.")

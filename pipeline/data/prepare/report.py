@@ -49,7 +49,7 @@ def describe_dataset(dataset: Dataset) -> tuple[dict[str, Any], str]:
     features: dict[str, Any] = {
         name: {"role": column.role, "size": sizes.get(name), **_rates(name, tallies)}
         for name, column in raw.columns.items()
-        if name in sizes or name in encoding.dense
+        if name in tallies["train"].values
     }
     result = {
         "dataset": str(dataset.folder),

@@ -7,6 +7,7 @@ may run twice, or in two preparations at once.
 import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
@@ -24,6 +25,10 @@ class Steps:
     map_chores: MapChores
     listener: Listener
 
+    def folder(self, what: str) -> Location:
+        """For a step's working files."""
+        return self.scratch / what.lower().replace(" ", "-")
+
     def run[Item](
         self,
         what: str,
@@ -36,7 +41,7 @@ class Steps:
         if not items:
             return []
         sizes = sizes or [1] * len(items)
-        once = _Once(self.scratch / "done" / what.lower().replace(" ", "-"), chore)
+        once = _Once(self.folder(what), chore)
         results, done, total = [], 0, sum(sizes)
         self.listener(Working(what, done, total, unit))
         for result, size in zip(self.map_chores(once, enumerate(items)), sizes, strict=True):
@@ -62,9 +67,10 @@ class _Once:
 
 def write_batches(file: Location, batches: Iterable[dict[str, pa.Array]]) -> None:
     """As an Arrow IPC file, whose batches can be read one by one."""
-    records = [pa.RecordBatch.from_arrays([*b.values()], [*b]) for b in batches]
-    with file.writing() as stream, pa.ipc.new_file(stream, records[0].schema) as writer:
-        for record in records:
+    records = (pa.RecordBatch.from_arrays([*b.values()], [*b]) for b in batches)
+    first = next(records)
+    with file.writing() as stream, pa.ipc.new_file(stream, first.schema) as writer:
+        for record in chain([first], records):
             writer.write_batch(record)
 
 

@@ -9,21 +9,26 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from crossfield.pipeline.data.arrays import to_numpy
+from crossfield.pipeline.data.arrays import from_numpy, to_numpy
 from crossfield.pipeline.data.checked import write_table
 from crossfield.pipeline.data.encoder import Encoder
 from crossfield.pipeline.data.manifest import (
+    FIRST_ID,
     MISSING_ID,
     ROW_GROUP_BYTES,
     ROW_GROUP_ROWS,
     SPLITS,
     UNSEEN_ID,
+    EncodedField,
+    EncodedSequence,
     Encoding,
     Shard,
     Split,
     Tally,
+    shard_name,
 )
 from crossfield.pipeline.data.prepare import targets
+from crossfield.pipeline.data.prepare.histories import Built
 from crossfield.pipeline.data.prepare.scratch import Steps, read_batch
 from crossfield.pipeline.data.prepare.splits import Splitter
 from crossfield.pipeline.data.prepare.stage import Chunk
@@ -31,10 +36,15 @@ from crossfield.pipeline.storage import Location
 
 
 def write_shards(
-    steps: Steps, splitter: Splitter, chunks: list[Chunk], encoding: Encoding, folder: Location
+    steps: Steps,
+    splitter: Splitter,
+    chunks: list[Chunk],
+    histories: Built,
+    encoding: Encoding,
+    folder: Location,
 ) -> tuple[dict[Split, list[Shard]], dict[Split, Tally]]:
-    """Also sets each field's `mean_length`, and each target's scale."""
-    writer = _ShardWriter(splitter, encoding, folder)
+    """Also sets the `mean_length` of each field and sequence, and each target's scale."""
+    writer = _ShardWriter(splitter, histories, encoding, folder)
     results = steps.run("Encoding", writer, chunks, [chunk.rows for chunk in chunks], "rows")
     shards, tallies = {}, {}
     for split in SPLITS:
@@ -49,8 +59,9 @@ def write_shards(
             encoding.targets = [targets.fitted(t, labels[t.column]) for t in encoding.targets]
     train = [result["train"] for result in results if "train" in result]
     ids, rows = _sum(train, "ids"), sum(shard.rows for shard in shards["train"])
-    for field in encoding.fields:
-        field.mean_length = ids.get(field.name, 0) / max(rows, 1)
+    listed: list[EncodedField | EncodedSequence] = [*encoding.fields, *encoding.sequences]
+    for feature in listed:
+        feature.mean_length = ids.get(feature.name, 0) / max(rows, 1)
     return shards, tallies
 
 
@@ -64,6 +75,7 @@ def _sum(shards: list[dict[str, Any]], key: str) -> dict[str, int]:
 @dataclass
 class _ShardWriter:
     splitter: Splitter
+    histories: Built
     encoding: Encoding
     folder: Location
 
@@ -72,28 +84,29 @@ class _ShardWriter:
         return Encoder(self.folder / "encoding", self.encoding)
 
     def __call__(self, index: int, chunk: Chunk) -> dict[str, Any]:
-        columns = read_batch(chunk.file)
+        columns, built = read_batch(chunk.file), self.histories.columns(chunk)
         written: dict[str, Any] = {}
         for split, mask in self.splitter.masks(chunk, columns).items():
-            kept = columns
-            if not mask.all():
-                rows = pl.Series(mask).to_arrow()
-                kept = {name: column.filter(rows) for name, column in columns.items()}
-            table = self.encoder.encode_columns(kept)
+            kept = _filtered(columns, mask)
+            table = self.encoder.encode_columns(kept, _filtered(built, mask))
             if not self.encoding.raw.named("label"):  # an implicit log
-                table = table.add_column(0, "label", kept["label"])
-            shard = _write(table, self.folder / split / f"part-{index:08d}.parquet")
+                table = table.add_column(0, "label", from_numpy(np.ones(len(table), np.float32)))
+            shard = _write(table, self.folder / split / shard_name(index))
             written[split] = {"shard": shard.model_dump(), **self._tally(table, kept)}
         return written
 
     def _tally(self, table: pa.Table, columns: dict[str, pa.Array]) -> dict[str, Any]:
         tally: dict[str, Any] = {"ids": {}, "values": {}, "missing": {}, "unseen": {}}
         tally["targets"] = {t.name: targets.summarise(table, t) for t in self.encoding.targets}
-        for name in dict.fromkeys([*self.splitter.data.fields, *self.encoding.dense]):
+        stored = {field.name: f"ids/{field.name}" for field in self.encoding.fields}
+        stored |= {sequence.name: sequence.columns[0] for sequence in self.encoding.sequences}
+        for name in dict.fromkeys([*stored, *self.encoding.dense, *self.encoding.vectors]):
             empty = 0
-            if name not in self.splitter.data.fields:
+            if name in self.encoding.vectors:
+                ids = np.where(pl.Series(columns[name].is_valid()), FIRST_ID, MISSING_ID)
+            elif name not in stored:
                 ids = to_numpy(columns[name].indices)  # a code is 0 if missing, and never 1
-            elif pa.types.is_list((column := table[f"ids/{name}"].chunk(0)).type):
+            elif pa.types.is_list((column := table[stored[name]].chunk(0)).type):
                 ids = to_numpy(column.flatten())
                 empty = int(np.count_nonzero(to_numpy(column.value_lengths()) == 0))
             else:
@@ -102,6 +115,13 @@ class _ShardWriter:
             tally["missing"][name] = int(np.count_nonzero(ids == MISSING_ID)) + empty
             tally["unseen"][name] = int(np.count_nonzero(ids == UNSEEN_ID))
         return tally
+
+
+def _filtered(columns: dict[str, pa.Array], mask: np.ndarray) -> dict[str, pa.Array]:
+    if mask.all():
+        return columns
+    rows = pl.Series(mask).to_arrow()
+    return {name: column.filter(rows) for name, column in columns.items()}
 
 
 def _write(table: pa.Table, file: Location) -> Shard:

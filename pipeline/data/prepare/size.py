@@ -13,6 +13,7 @@ from crossfield.pipeline.storage import Location
 
 # Working files and data set together, for each cell that is read.
 USUAL_BYTES, LEAST_BYTES = 7.0, 1.25
+_USUAL_EVENTS = 20
 _PROBED_BYTES = 4 << 20
 
 
@@ -21,7 +22,14 @@ def estimate_cells(inputs: Inputs) -> int:
     firsts = {piece.form.container: piece for piece in reversed(inputs.all_pieces)}
     density = {container: _rows_a_byte(piece) for container, piece in firsts.items()}
     rows = sum(piece.size * density[piece.form.container] for piece in inputs.all_pieces)
-    return int(rows * (len(inputs.data.columns) - len(inputs.data.named("ignored"))))
+    data = inputs.data
+    cells = len(data.columns) - len(data.named("ignored"))
+    cells += sum(data.columns[name].length or 0 for name in data.named("vector"))
+    # The lengths of sequences are not known yet, and too high a guess would refuse a log that fits.
+    cells += sum(
+        min(data.columns[name].max_length, _USUAL_EVENTS) for name in data.named("sequence")
+    )
+    return int(rows * cells)
 
 
 def check_disk(folder: Location, cells: int, listener: Listener) -> None:

@@ -1,10 +1,12 @@
-"""Multi-hot cells, from separated text or from lists."""
+"""Multi-hot and sequence cells, from separated text or from lists."""
+
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from crossfield.pipeline.config.schema import Column
+from crossfield.pipeline.config.schema import Column, Schema
 from crossfield.pipeline.data.raw.limits import MAX_VALUES_IN_CELL
 from crossfield.pipeline.data.raw.values import Converted, as_text
 
@@ -26,7 +28,9 @@ def to_bags(cells: pl.Series, column: Column) -> Converted:
     expected = f"a list within the limit of {MAX_VALUES_IN_CELL:,} values"
     if column.pooling != "weighted":
         items = as_text(items)
-        return Converted(_regroup(items, items.is_not_null(), rows, lists), too_long, expected)
+        in_step = len(column.of) > 1 or bool(column.beside)  # so a missing value keeps its place
+        kept = items.is_not_null() | in_step
+        return Converted(_regroup(items, kept, rows, lists), too_long, expected)
     if items.dtype == pl.Struct and len(items.struct.fields) > 1:
         value, weight = items.struct.unnest().get_columns()[:2]
     else:
@@ -38,6 +42,20 @@ def to_bags(cells: pl.Series, column: Column) -> Converted:
     pairs = pl.DataFrame({"value": value, "weight": weight}).to_struct()
     expected = f"up to {MAX_VALUES_IN_CELL:,} pairs of value:weight"
     return Converted(_regroup(pairs, sound, rows, lists), unreadable, expected)
+
+
+def uneven_lists(columns: dict[str, pl.Series], schema: Schema) -> dict[int, str]:
+    """The fault of each row in which a sequence's lists differ in length."""
+    faults = {}
+    for lists in schema.sequences.values():
+        for first, second in pairwise(name for name in lists.values() if name in columns):
+            these, those = (columns[name].list.len().fill_null(0) for name in (first, second))
+            for row in (these != those).arg_true():
+                faults[row] = (
+                    f"{first} lists {these[row]} values and {second} {those[row]}, "
+                    "but the lists of one sequence must be equally long"
+                )
+    return faults
 
 
 def _split(text: pl.Series, separator: str) -> pl.Series:

@@ -6,8 +6,10 @@
 | dense, time                           | Float64, null for missing                           |
 | categorical, user, item, group, title | String, null for missing                            |
 | multi_hot                             | List(String); `NAME/weights` List(Float32) beside it |
+| sequence                              | List(String), oldest first; null if none is given   |
+| vector                                | List(Float32), null for missing                     |
 
-Without `need_label` a frame holds the features alone.
+Without `need_label` a frame holds the features alone, and what finds a row's history.
 """
 
 from collections.abc import Sequence
@@ -15,7 +17,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from crossfield.pipeline.config.schema import Schema
-from crossfield.pipeline.data.raw.bags import to_bags
+from crossfield.pipeline.data.raw.bags import to_bags, uneven_lists
 from crossfield.pipeline.data.raw.convert import Converter
 from crossfield.pipeline.data.raw.form import about
 from crossfield.pipeline.data.raw.layout import Wanted
@@ -55,6 +57,8 @@ def assemble(
             frame[f"{name}/weights"] = values.list.eval(pl.element().struct.field("weight"))
         else:
             frame[name] = values
+    if faults := uneven_lists(frame, wanted.schema):  # from different files, or one is absent
+        raise UserError(f"In some rows, {faults[min(faults)]}.")
     return pl.DataFrame(frame | {name: raw[name] for name in raw if name.startswith("keep/")})
 
 
@@ -72,7 +76,9 @@ def _absent(name: str, schema: Schema, rows: int) -> pl.Series:
         return pl.repeat(
             1 if name in schema.never_empty else None, rows, dtype=pl.Float32, eager=True
         )
-    if column.role == "multi_hot":
+    if column.role in ("multi_hot", "sequence"):
         return to_bags(pl.repeat(None, rows, dtype=pl.String, eager=True), column).values
+    if column.role == "vector":
+        return pl.repeat(None, rows, dtype=pl.List(pl.Float32), eager=True)
     kind = pl.Float64 if column.role in ("dense", "time") else pl.String
     return pl.repeat(None, rows, dtype=kind, eager=True)

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from crossfield.pipeline.config.schema import FEATURE_ROLES, Column, Schema
-from crossfield.pipeline.data.raw.bags import to_bags
+from crossfield.pipeline.config.schema import Column, Schema
+from crossfield.pipeline.data.raw.bags import to_bags, uneven_lists
 from crossfield.pipeline.data.raw.numbers import to_amounts, to_labels, to_numbers
 from crossfield.pipeline.data.raw.times import to_part, to_times
 from crossfield.pipeline.data.raw.values import Converted, as_text
+from crossfield.pipeline.data.raw.vectors import to_vectors
 from crossfield.pipeline.errors import UserError
 
 _TEXT_ROLES = ("categorical", "user", "item", "group", "title", "ignored")
@@ -29,8 +30,10 @@ class Converter:
         and for a single row it turns hundreds of Polars calls into a few.
         """
         kinds: dict[object, list[str]] = defaultdict(list)
+        always = self.schema.scored_on | {side.key for side in self.schema.side_files.values()}
         for name, column in self.schema.columns.items():
-            if (cells := raw.get(column.source or name)) is not None and self._is_used(name):
+            is_used = name in always or (self.need_label and column.role != "ignored")
+            if is_used and (cells := raw.get(column.source or name)) is not None:
                 alike = column.role in ("dense", "categorical") and column.source is None
                 kinds[(column.role, cells.dtype, *column.missing) if alike else name].append(name)
         columns: dict[str, pl.Series] = {}
@@ -57,20 +60,20 @@ class Converter:
             if names[0] in never_empty and values.has_nulls():
                 for row in values.is_null().arg_true():
                     faults.setdefault(row, f"{names[0]} is empty")
+        faults = uneven_lists(columns, self.schema) | faults
+        for name in columns.keys() & self.schema.named("sequence"):
+            columns[name] = columns[name].list.tail(self.schema.columns[name].max_length)
         return columns, faults
-
-    def _is_used(self, name: str) -> bool:
-        role = self.schema.columns[name].role
-        is_key = any(side.key == name for side in self.schema.side_files.values())
-        return is_key or role in FEATURE_ROLES or (self.need_label and role != "ignored")
 
     def _convert(self, cells: pl.Series, column: Column) -> Converted:
         if column.source and column.part:
             return to_part(cells, self.schema.columns[column.source].time_format, column.part)
         if column.role in _TEXT_ROLES:
             return Converted(cells if self.tidy else as_text(cells))
-        if column.role == "multi_hot":
+        if column.role in ("multi_hot", "sequence"):
             return to_bags(cells, column)
+        if column.role == "vector":
+            return to_vectors(cells, column.length)
         if column.role == "label":
             return to_labels(cells, column, self.decimal)
         if column.role == "time":

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from crossfield.pipeline.config.schema import FEATURE_ROLES, Column, Schema
+from crossfield.pipeline.config.schema import Column, Schema
 from crossfield.pipeline.errors import UserError, suggestion
 
 Places = dict[str, int]  # a column's name, and its position in the file
@@ -16,7 +16,7 @@ NUMBERED = re.compile(r"(_c?|[Cc]ol(umn)?[_ ]?|V)?\d+")  # by pandas, Spark, Pol
 
 @dataclass(frozen=True)
 class Wanted:
-    """The raw columns that a job reads. Without `need_label`, these are the features alone."""
+    """The raw columns that a job reads. Without `need_label`, only what scoring needs."""
 
     schema: Schema
     need_label: bool
@@ -26,10 +26,11 @@ class Wanted:
     @cached_property
     def outputs(self) -> list[str]:
         """The columns of a canonical frame."""
+        scored_on = self.schema.scored_on
         return [
             name
             for name, column in self.schema.columns.items()
-            if column.role in FEATURE_ROLES or (self.need_label and column.role != "ignored")
+            if name in scored_on or (self.need_label and column.role != "ignored")
         ]
 
     @cached_property
@@ -81,7 +82,7 @@ class Wanted:
         return places
 
     def lacking(self, places: Iterable[str]) -> list[str]:
-        found = {*places, *self._elsewhere}
+        found = {*places, *self._elsewhere, *self._now}
         return [n for n in self.inputs if n not in found and not self.schema.columns[n].optional]
 
     def select(self, places: Places, header: Sequence[str] = ()) -> Places:
@@ -110,6 +111,12 @@ class Wanted:
         return chosen
 
     @cached_property
+    def _now(self) -> set[str]:
+        """The time, which a row to score may lack unless a feature is made from it."""
+        sources = {self.schema.columns[name].source for name in self.outputs}
+        return set() if self.need_label else {*self.schema.named("time")} - sources
+
+    @cached_property
     def _by_folders(self) -> dict[tuple[str, ...], Wanted]:
         return {}
 
@@ -123,7 +130,7 @@ class Wanted:
 
     @cached_property
     def _elsewhere(self) -> set[str]:
-        return self.schema.joined | {*self.given}
+        return self.schema.joined | self.schema.built | {*self.given}
 
 
 def plain_name(name: str) -> str:

@@ -13,7 +13,9 @@ from crossfield.pipeline.data.raw.rows import OnRejected, Rejected, read_rows
 from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.storage import Location
 
-__all__ = ["Rejected", "read_file", "read_piece"]
+__all__ = ["Rejected", "most_rows", "read_file", "read_piece"]
+
+FRAME_VALUES = 8 << 20
 
 
 def read_piece(
@@ -23,9 +25,22 @@ def read_piece(
 
     A malformed row is an error, unless `on_rejected` is there to take it.
     """
-    wanted = Wanted(schema, piece.need_label)
+    wanted, most = Wanted(schema, piece.need_label), most_rows(schema)
     for rows in read_rows(piece, schema, on_rejected):
-        yield assemble(rows.columns, rows.raw, wanted, rows.count)
+        for start in range(0, rows.count, most):
+            columns, raw = (
+                {name: cells.slice(start, most) for name, cells in part.items()}
+                for part in (rows.columns, rows.raw)
+            )
+            yield assemble(columns, raw, wanted, min(most, rows.count - start))
+
+
+def most_rows(schema: Schema) -> int:
+    """In a frame: with sequences and vectors, a row may grow far beyond its size in the file."""
+    values = sum(schema.columns[name].length or 1024 for name in schema.named("vector"))
+    for name, lists in schema.sequences.items():
+        values += schema.columns[name].max_length * (len(lists) + 1)
+    return max(FRAME_VALUES // max(values, 1), 1)
 
 
 def read_file(

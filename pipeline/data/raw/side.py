@@ -6,7 +6,7 @@ from itertools import product
 
 import polars as pl
 
-from crossfield.pipeline.config.schema import FEATURE_ROLES, Column, Schema, SideFile
+from crossfield.pipeline.config.schema import Column, Schema, SideFile
 from crossfield.pipeline.data.checked import read_table, write_table
 from crossfield.pipeline.data.raw.blocks import BLOCK_BYTES
 from crossfield.pipeline.data.raw.pieces import plan_pieces
@@ -38,8 +38,9 @@ def settle[S: Schema](schema: S, files: Sequence[Location]) -> S:
         return settled
     unjoined = schema.joined - settled.joined
     form = plan_pieces(files[:8], schema, 1 << 60)[0].form
-    present = {*form.places, *form.constants, *settled.joined}
-    features = {schema.columns[name].source or name for name in schema.named(*FEATURE_ROLES)}
+    present = {*form.places, *form.constants, *settled.joined, *schema.built}
+    needed = schema.scored_on - schema.built - {schema.time}
+    features = {schema.columns[name].source or name for name in needed}
     columns = {}
     for name, column in schema.columns.items():
         source = column.source or name

@@ -1,1 +1,1 @@
-"""User-item logs: their own steps of preparation, and who took what as a sparse matrix."""
+"""User-item logs: each user's events, and who took what as a sparse matrix."""

@@ -1,7 +1,8 @@
 """The log as sparse user × item matrices, for training, evaluation and recommending.
 
-`encoding/history.parquet` has a row for each user id: `items` and `ratings` of the training split,
-and the `held_out` items of the other two, whose ratings it does not keep.
+They are made from the events. An export holds less, in `encoding/history.parquet`, which has a row
+for each user id: `items` and `ratings` of the training split, and the `held_out` items of the other
+two. So does everything of format version 1.
 """
 
 from dataclasses import dataclass, replace
@@ -13,7 +14,8 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from crossfield.pipeline.data.checked import read_table, write_table
-from crossfield.pipeline.data.manifest import FIRST_ID, Dataset, Encoding, Split
+from crossfield.pipeline.data.manifest import FIRST_ID, SPLITS, Dataset, Encoding, Split
+from crossfield.pipeline.data.user_item.events import Events, matrix_shape
 from crossfield.pipeline.storage import Location
 
 HISTORY_FILE = "history.parquet"
@@ -43,8 +45,10 @@ class Pairs(NamedTuple):
         return (self.users >= FIRST_ID) & (self.items >= FIRST_ID)
 
     def matrix(self, shape: tuple[int, int]) -> csr_array:
-        users, items, ratings = (column[self.known] for column in self)
-        return csr_array((ratings, (users, items)), shape)
+        """Of a repeated pair, the last rating stays."""
+        users, items, ratings = (column[self.known][::-1] for column in self)
+        _, last = np.unique(users.astype(np.int64) << 32 | items, return_index=True)
+        return csr_array((ratings[last], (users[last], items[last])), shape)
 
 
 @dataclass(frozen=True)
@@ -55,14 +59,19 @@ class Interactions:
     held_out: csr_array  # True for the pairs of validation and test
 
     @classmethod
-    def of(cls, dataset: Dataset) -> Interactions:
-        shape = matrix_shape(dataset.encoding)
-        valid, test = (_pattern(Pairs.read(dataset, s).matrix(shape)) for s in ("valid", "test"))
-        return cls(Pairs.read(dataset, "train").matrix(shape), valid + test)
+    def of(cls, events: Events) -> Interactions:
+        trained = events.splits == SPLITS.index("train")
+        ratings, held_out = (
+            Pairs(events.users[rows], events.items[rows], events.ratings[rows]).matrix(events.shape)
+            for rows in (trained, ~trained)
+        )
+        return cls(ratings, _pattern(held_out))
 
     @classmethod
     def read(cls, encoding: Location) -> Interactions:
-        shape = matrix_shape(Encoding.read(encoding))
+        if (stored := Encoding.read(encoding)).events:
+            return cls.of(Events.read(encoding))
+        shape = matrix_shape(stored)
         table = read_table(encoding / HISTORY_FILE)
         items, ratings, held_out = (column.combine_chunks() for column in table.columns)
         trained = np.array(ratings.values), np.array(items.values), np.array(items.offsets)
@@ -92,11 +101,6 @@ class Interactions:
     def popularity(self) -> Ids:
         """For each item id, its users in the training split."""
         return np.bincount(self.ratings.indices, minlength=self.ratings.shape[1])
-
-
-def matrix_shape(encoding: Encoding) -> tuple[int, int]:
-    sizes = {field.name: field.size for field in encoding.fields}
-    return sizes[encoding.raw.named("user")[0]], sizes[encoding.raw.named("item")[0]]
 
 
 def _pattern(matrix: csr_array) -> csr_array:

@@ -1,6 +1,7 @@
 """A published list of test negatives, whose lines read `(user,item) negative negative …`.
 
-`<dataset>/test_negatives.parquet` holds a list of item ids for each test row.
+`<dataset>/test_negatives.parquet` holds a list of item ids for each test row, but those that
+repeat a pair of known ids.
 """
 
 import numpy as np
@@ -30,8 +31,10 @@ def store_negatives(path: str, encoder: Encoder, dataset: Dataset) -> list[str]:
         }
     )
     pairs = Pairs.read(dataset, "test")
-    test = pl.DataFrame({"user": pairs.users, "item": pairs.items}).with_row_index("row")
-    known = test.filter(pairs.known).join(listed, ["user", "item"], "left")
+    test = pl.DataFrame({"user": pairs.users, "item": pairs.items, "known": pairs.known})
+    is_first = pl.struct("user", "item").is_first_distinct()
+    test = test.filter(is_first | ~pl.col("known")).with_row_index("row")
+    known = test.filter("known").join(listed.filter(is_first), ["user", "item"], "left")
     if lacking := known["negative"].null_count():
         raise UserError(
             f"{path} lacks {lacking:,} of the test pairs. Is it the list for data.test?"

@@ -1,27 +1,36 @@
 """`encoding/titles.parquet`: the `title` of each item id, for a log that has titles."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
+import numpy as np
 import polars as pl
+import pyarrow as pa
 
+from crossfield.pipeline.data.arrays import to_numpy
 from crossfield.pipeline.data.checked import read_table, write_table
 from crossfield.pipeline.data.encoder import Encoder
+from crossfield.pipeline.data.manifest import FIRST_ID, MISSING_ID
+from crossfield.pipeline.data.values import compact, decoded, to_arrow
 from crossfield.pipeline.storage import Location
 
 TITLES_FILE = "titles.parquet"
 
 
-def store_titles(encoder: Encoder, log: Sequence[Location]) -> None:
-    """From canonical rows, where an item's first title counts."""
-    names = [*encoder.schema.named("item"), *encoder.schema.named("title")]
-    if len(names) < 2:
-        return
-    item, title = names
-    parts = (pl.DataFrame(read_table(file, names)).drop_nulls() for file in log)
-    titles = pl.concat(part.unique(item, keep="first") for part in parts).unique(item, keep="first")
-    items = pl.Series(item, encoder.values(item)).to_frame()
-    aligned = items.join(titles, item, "left", maintain_order="left").select(title=pl.col(title))
-    write_table(aligned.to_arrow(), encoder.folder / TITLES_FILE)
+def store_titles(encoder: Encoder, chunks: Iterable[dict[str, pa.Array]]) -> None:
+    """From coded columns, where an item's first title counts."""
+    [item], [title] = encoder.schema.named("item"), encoder.schema.named("title")
+    lacking = np.arange(len(encoder.values(item))) >= FIRST_ID
+    ids, titles = [], []
+    for columns in chunks:
+        items = to_numpy(encoder.column_ids(item, columns[item]))
+        rows = np.flatnonzero(lacking[items] & (to_numpy(columns[title].indices) != MISSING_ID))
+        found, firsts = np.unique(items[rows], return_index=True)
+        lacking[found] = False
+        ids.append(found)
+        titles.append(compact(to_arrow(decoded(columns[title]).gather(rows[firsts]))))
+    known = pl.Series("title", pa.concat_arrays(titles))
+    aligned = known.clear(len(lacking)).scatter(np.concatenate(ids), known)
+    write_table(aligned.to_frame().to_arrow(), encoder.folder / TITLES_FILE)
 
 
 def read_titles(encoding: Location) -> pl.Series | None:
