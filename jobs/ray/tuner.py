@@ -15,6 +15,7 @@ from ray.tune.search.optuna import OptunaSearch
 from crossfield.jobs.environment import variables_set
 from crossfield.jobs.ray.cluster import cluster_resources
 from crossfield.jobs.tune.record import Search, Trial
+from crossfield.jobs.tune.sampler import UnrepeatedSampler
 from crossfield.jobs.tune.space import (
     distributions,
     from_optuna,
@@ -26,7 +27,6 @@ from crossfield.jobs.tune.trial import run_trial
 from crossfield.pipeline.config.settings import Settings
 from crossfield.pipeline.storage import Location
 
-RANDOM_TRIALS = 6  # before Optuna models the results
 CPUS_PER_TRIAL = 4
 TUNE_ENVIRONMENT = {
     "RAY_AIR_NEW_OUTPUT": "0",  # the new one prints a banner even when told to be silent
@@ -123,7 +123,7 @@ class _Proposer(_NotSaved, OptunaSearch):
             metric="score",
             mode="max",
             points_to_evaluate=[to_optuna(search.space, start)] if start and is_new else None,
-            sampler=optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=seed),
+            sampler=UnrepeatedSampler(distributions(search.space), seed),
         )
         for trial in search.trials:
             score = None if trial.status == "failed" else trial.scores[-1]

@@ -14,7 +14,7 @@ from crossfield.jobs.training.fingerprint import all_settings, fingerprint, shor
 from crossfield.jobs.training.opening import check_against_data
 from crossfield.jobs.tune.record import Search, Trial
 from crossfield.jobs.tune.report import trials_markdown
-from crossfield.jobs.tune.space import default_space, extremes_of, read_space, with_values
+from crossfield.jobs.tune.space import default_space, extremes_of, read_space, size_of, with_values
 from crossfield.pipeline.config.load import load_settings
 from crossfield.pipeline.config.model import model_settings
 from crossfield.pipeline.config.settings import Settings
@@ -36,7 +36,7 @@ def tune(
     space_file: str | None = None,
     listener: Listener = ignore,
 ) -> dict[str, Any]:
-    """Search until there are `trials` in all. The same call continues the same search."""
+    """Until there are `trials` in all, or the space is used up. The same call continues it."""
     if trials < 1:
         raise UserError("--trials must be at least 1.")
     settings = load_settings(config, overrides)
@@ -52,6 +52,7 @@ def tune(
         space = space or default_space(settings, dataset, overrides)
         if not space:
             raise UserError("The overrides fix all that would be searched. Give a --space file.")
+        trials = int(min(trials, size_of(space)))
         wanted = Search(fingerprint=fingerprint(settings, dataset), space=space)
         values = all_settings(settings) | {"space": wanted.model_dump()["space"]}
         with (
@@ -167,6 +168,7 @@ def _result(search: Search, folder: Location) -> dict[str, Any]:
         "config": str(folder / "best.yaml"),
         "metric": search.metric,
         "higher_is_better": search.higher_is_better,
+        "space_used_up": len(trials) >= size_of(search.space),
         "best": trials[0],
         "trials": trials,
     }

@@ -36,4 +36,5 @@ def _cells(result: dict[str, Any]) -> list[list[str]]:
 def _caption(result: dict[str, Any]) -> str:
     counts = Counter(trial["status"] for trial in result["trials"])
     outcomes = ", ".join(f"{count} {status}" for status, count in counts.items())
-    return f"Trials: {outcomes}. None saw the test rows."
+    used_up = " They are all that the space holds." * result["space_used_up"]
+    return f"Trials: {outcomes}.{used_up} None saw the test rows."

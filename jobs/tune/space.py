@@ -99,10 +99,16 @@ def read_space(file: str) -> Space:
         if isinstance(values, dict):
             space[key] = validate(Range, values, f"{key}.")
         elif isinstance(values, list) and values:
-            space[key] = [_as_number(value) for value in values]
+            choices = [_as_number(value) for value in values]
+            space[key] = [choice for n, choice in enumerate(choices) if choice not in choices[:n]]
         else:
             raise UserError(f"{file}: {key} needs a list, or {{low: ..., high: ..., log: true}}.")
     return space
+
+
+def size_of(space: Space) -> float:
+    """How many different trials it holds."""
+    return math.prod(math.inf if isinstance(v, Range) else len(v) for v in space.values())
 
 
 def extremes_of(space: Space) -> Iterator[str]:
