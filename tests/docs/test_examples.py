@@ -111,7 +111,6 @@ def run_python(text):
     if model := re.search(r"^class (\w+)\(Model\)", text, re.MULTILINE):
         Path(f"{model[1].lower()}.py").write_text(text)  # the command that follows trains it
         return
-    text = text.replace("/absolute/path/of", str(Path.cwd()))
     names = {"rows": pd.read_parquet("logs/day_1.parquet")}
     exec(text, names)
     assert len(names["scores"]) == ROWS
