@@ -1,15 +1,19 @@
 """The contract between a model and the pipeline: declare tables, receive vectors, return logits."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, Protocol
 
 import torch
 from torch import Tensor, nn
 
-from crossfield.models.features import Bag, Features, Field
+from crossfield.models.events import Events
+from crossfield.models.features import Bag, Features, Field, SequenceField
 
-Task = Literal["click", "rating", "reconstruction", "ranking", "surrogate"]
+Task = Literal[
+    "click", "rating", "reconstruction", "ranking", "sequential", "retrieval", "surrogate"
+]
+Read = str | tuple[str, str]  # a table's pooled fields, or a table and one unpooled field
 Outputs = dict[str, Tensor]  # [B] by target, and whatever else the model's own loss needs
 
 
@@ -18,8 +22,9 @@ class Table:
     """A vector of width `dim` for every id of every field.
 
     The model receives [B, F, dim], fields in the declared order. With `widths` (even empty) it
-    receives the vectors side by side, [B, sum of widths]. A table over a field with pooling
-    "none" has that one field, and gives [N, 1, dim].
+    receives the vectors side by side, [B, sum of widths]. Fields with pooling "none" are
+    left out of that: each gives [N, width] of its own. However many fields read a row, and in
+    whatever way, it is updated once in a step.
     """
 
     fields: tuple[Field, ...]
@@ -32,17 +37,42 @@ class Table:
     def width(self, field: Field) -> int:
         return (self.widths or {}).get(field.vocabulary, self.dim)
 
+    @property
+    def pooled(self) -> tuple[Field, ...]:
+        return tuple(field for field in self.fields if field.pooling != "none")
+
+    @property
+    def unpooled(self) -> tuple[Field, ...]:
+        return tuple(field for field in self.fields if field.pooling == "none")
+
+    def pick(self, vectors: Tensor, fields: Iterable[Field]) -> Tensor:
+        """From this table's lookup, the vectors of some pooled fields side by side."""
+        parts = vectors.flatten(1).split([self.width(field) for field in self.pooled], dim=1)
+        return torch.cat([parts[self.pooled.index(field)] for field in fields], dim=1)
+
 
 @dataclass(frozen=True)
 class Inputs:
-    """A batch as a model sees it. `inputs[name]` is the lookup in the table of that name."""
+    """A batch as a model sees it.
 
-    vectors: Mapping[str, Tensor]
+    `inputs[table]` is the lookup of that table's pooled fields, and `inputs[table, field]` that of
+    an unpooled one.
+    """
+
+    vectors: Mapping[Read, Tensor]
     dense: Tensor  # [B, len(features.dense)], scaled
     examples: Mapping[str, Tensor]  # by unpooled field: [N], the example that each id belongs to
+    lengths: Mapping[str, Tensor] = field(default_factory=dict)  # likewise: [B], how many each has
+    gaps: Mapping[str, Tensor] = field(default_factory=dict)  # by sequence: [N]
 
-    def __getitem__(self, table: str) -> Tensor:
-        return self.vectors[table]
+    def __getitem__(self, read: Read) -> Tensor:
+        return self.vectors[read]
+
+    def events(self, table: str, sequence: SequenceField) -> Events:
+        """From a table that has the sequence's `fields`, whose vectors are put side by side."""
+        first, *others = names = [field.name for field in sequence.fields]
+        vectors = torch.cat([self[table, n] for n in names], 1) if others else self[table, first]
+        return Events(vectors, self.lengths[first], self.examples[first], self.gaps[sequence.name])
 
 
 class Loss(Protocol):

@@ -1,7 +1,7 @@
 """What a model is told about the data, and the ids that it can ask to have looked up."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from torch import Tensor
@@ -27,6 +27,25 @@ class Field:
     pooling: Pooling = "one"
 
 
+@dataclass(frozen=True)
+class SequenceField:
+    """An example's earlier events, oldest first. An event has an id for each field in `of`."""
+
+    name: str
+    of: tuple[Field, ...]  # the candidate's fields, whose table rows the events share
+    max_length: int
+
+    @property
+    def fields(self) -> tuple[Field, ...]:
+        """For a table that gives a vector for each event."""
+        return tuple(replace(f, name=f"{self.name}/{f.name}", pooling="none") for f in self.of)
+
+    @property
+    def means(self) -> tuple[Field, ...]:
+        """For a table that gives the mean of an example's events."""
+        return tuple(replace(field, pooling="mean") for field in self.fields)
+
+
 class RatingScale(NamedTuple):
     """Of a user-item log's training ratings."""
 
@@ -47,7 +66,10 @@ class Target:
 
 @dataclass(frozen=True)
 class Features:
-    """The inputs of a data set. A bucketed number is both a field and a dense input."""
+    """The inputs of a data set. A bucketed number is both a field and a dense input.
+
+    `fields` holds each sequence's `means`, so a model that knows no sequences reads those.
+    """
 
     fields: tuple[Field, ...]
     dense: tuple[str, ...] = ()
@@ -55,11 +77,18 @@ class Features:
     item: Field | None = None
     ratings: RatingScale = field(default_factory=RatingScale)
     targets: tuple[Target, ...] = (Target(),)
+    sequences: tuple[SequenceField, ...] = ()
 
     @property
     def target(self) -> Target:
         """The first, which for most models is the only one."""
         return self.targets[0]
+
+    @property
+    def plain_fields(self) -> tuple[Field, ...]:
+        """Without the sequences' means."""
+        means = {field for sequence in self.sequences for field in sequence.means}
+        return tuple(field for field in self.fields if field not in means)
 
     @property
     def as_fields(self) -> tuple[Field, ...]:

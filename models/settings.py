@@ -66,7 +66,7 @@ class StackedSettings(DeepSettings):
 
 
 def stacked_width(table: Table) -> int:
-    return sum(map(table.width, table.fields))
+    return sum(map(table.width, table.pooled))
 
 
 def field_named(name: str, fields: tuple[Field, ...], setting: str) -> Field:

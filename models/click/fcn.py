@@ -76,4 +76,4 @@ class FCN(Model):
             [loss.of(target, outputs[k]) for k in (target, LINEAR, EXPONENTIAL)], 1
         )
         means = loss.batch_mean(losses)
-        return losses[:, 0] + losses[:, 1:] @ (means[1:] - means[0]).clamp(min=0)
+        return losses[:, 0] + (losses[:, 1:] * (means[1:] - means[0]).clamp(min=0)).sum(1)

@@ -45,13 +45,12 @@ class AutoRec(Reconstructor):
         return torch.sigmoid(encoded + self.hidden_bias) - 0.5
 
     def forward(self, inputs: Inputs) -> Tensor:
-        rows = inputs["decoder"].squeeze(1)
-        decoded = sampled_dot(rows, self.encode(inputs), inputs.examples[ASKED])
-        return self.clipped(self.rating(decoded + inputs["biases"].flatten()))
+        decoded = sampled_dot(inputs["decoder", ASKED], self.encode(inputs), inputs.examples[ASKED])
+        return self.clipped(self.rating(decoded + inputs["biases", ASKED].flatten()))
 
     def score_all(self, users: Inputs, items: Inputs) -> Tensor:
         examples, entries = (items, users) if self.by_item else (users, items)
-        decoded = entries["decoder"][:, 0] @ self.encode(examples).T + entries["biases"][:, 0]
+        decoded = entries["decoder", ASKED] @ self.encode(examples).T + entries["biases", ASKED]
         return self.rating(decoded if self.by_item else decoded.T)
 
 

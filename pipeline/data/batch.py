@@ -2,13 +2,14 @@
 
 import dataclasses
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import pyarrow as pa
 import torch
 from torch import Tensor
 
-from crossfield.models.base import Model
+from crossfield.models.base import Inputs, Model
 from crossfield.models.features import Bag, Features, Field
 from crossfield.pipeline.data.arrays import to_numpy
 
@@ -26,6 +27,7 @@ class Batch:
     weights: Tensor | None = None  # one for each label
     groups: Tensor | None = None
     global_rows: int = 0  # of a training step, over all workers
+    gaps: dict[str, Tensor] = dataclasses.field(default_factory=dict)  # by sequence, for each event
 
     def __len__(self) -> int:
         return self.dense.shape[0]
@@ -46,7 +48,8 @@ class Batch:
         weights, groups = (
             _tensor(columns[name]) if name in columns else None for name in ("weight", "group")
         )
-        return cls(bags, dense, labels, weights, groups, global_rows)
+        gaps = {s.name: _tensor(columns[f"gaps/{s.name}"].flatten()) for s in features.sequences}
+        return cls(bags, dense, labels, weights, groups, global_rows, gaps)
 
 
 def model_bags(
@@ -54,7 +57,10 @@ def model_bags(
 ) -> dict[str, Bag]:
     """The ids of every field in the model's tables, weighted so that any pooling is a sum."""
     bags = batch.bags | model.extra_ids(batch.bags, generator)
-    fields = {field.name: field for table in model.tables.values() for field in table.fields}
+    # A name that is read both ways gets the pooled field's weights, which the other ignores.
+    tables = model.tables.values()
+    fields = {field.name: field for table in tables for field in table.unpooled}
+    fields |= {field.name: field for table in tables for field in table.pooled}
     summed = {}
     for name, field in fields.items():
         if field.pooling == "number":
@@ -68,11 +74,19 @@ def model_bags(
     return summed
 
 
+def bare_inputs(model: Model, batch: Batch, bags: Mapping[str, Bag]) -> Inputs:
+    """All of a model's inputs but the vectors."""
+    own = {f.name: bags[f.name] for table in model.tables.values() for f in table.unpooled}
+    examples = {name: example_of_each_id(bag) for name, bag in own.items()}
+    lengths = {name: bag.lengths.long() for name, bag in own.items() if bag.lengths is not None}
+    return Inputs({}, batch.dense, examples, lengths, batch.gaps)
+
+
 def example_of_each_id(bag: Bag) -> Tensor:
     """[N]: for `Inputs.examples`."""
     if bag.lengths is None:
         return torch.arange(bag.ids.shape[0])
-    return torch.repeat_interleave(bag.lengths.long())
+    return torch.repeat_interleave(bag.lengths.long(), output_size=bag.ids.shape[0])
 
 
 def _bag(field: Field, columns: dict[str, pa.Array]) -> Bag:

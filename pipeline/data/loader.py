@@ -26,7 +26,7 @@ class Loader:
         self._rank, self._workers = rank, workers
         self._folder, self._shards = dataset.folder / split, dataset.manifest.shards[split]
         self._features = dataset.encoding.features()
-        ids = sum(field.mean_length for field in dataset.encoding.fields)
+        ids = sum(dataset.encoding.ids_per_row.values())
         values = round(1 + ids + len(dataset.encoding.dense))
         self._window_rows = min(WINDOW_VALUES // values, MOST_WINDOW_ROWS)
 

@@ -165,8 +165,14 @@ class Encoding(Sealed):
             for name, vocabulary in self.vocabularies.items()
         )
 
+    @property
+    def ids_per_row(self) -> dict[str, float]:
+        """By a model's field: the mean over the training rows."""
+        events = {f"{s.name}/{of}": s.mean_length for s in self.sequences for of in s.of}
+        return {field.name: field.mean_length for field in self.fields} | events
+
     def features(self) -> Features:
-        from crossfield.models.features import Features, Field, RatingScale, Target  # torch
+        from crossfield.models.features import Features, Field, RatingScale, SequenceField, Target
 
         fields = {f.name: Field(f.name, f.size, f.vocabulary, f.pooling) for f in self.fields}
         user, item = (
@@ -175,7 +181,12 @@ class Encoding(Sealed):
         first = self.targets[0]
         ratings = RatingScale(first.mean, first.spread, first.lowest, first.highest)
         targets = tuple(Target(t.name, t.kind, t.given) for t in self.targets)
-        return Features(tuple(fields.values()), tuple(self.dense), user, item, ratings, targets)
+        sequences = tuple(
+            SequenceField(s.name, tuple(fields[of] for of in s.of), s.max_length)
+            for s in self.sequences
+        )
+        every = (*fields.values(), *(mean for sequence in sequences for mean in sequence.means))
+        return Features(every, tuple(self.dense), user, item, ratings, targets, sequences)
 
 
 class Shard(BaseModel):

@@ -21,7 +21,7 @@ from torchrec.distributed.planner.types import PlannerError, ShardingOption, Sto
 from torchrec.distributed.types import CacheParams, ShardingPlan
 
 from crossfield.pipeline.config.train import TrainSettings
-from crossfield.pipeline.embedding.collections import fused_params, is_weighted, stored_by_key
+from crossfield.pipeline.embedding.collections import fused_params, stored_by_key
 from crossfield.pipeline.embedding.layout import ALIGNMENT, Pack, StoredTable, table_bytes
 from crossfield.pipeline.errors import UserError
 
@@ -146,12 +146,15 @@ def _constraints(
     min_partition = None
     if settings.sharding == "column_wise":
         min_partition = max(stored.width // cluster.workers // ALIGNMENT, 1) * ALIGNMENT
+    ids = [max(ids_per_row.get(field.name, 1.0), 1.0) for field in stored.fields]
+    vectors = sum(n if f.pooling == "none" else 1 for f, n in zip(stored.fields, ids, strict=True))
+    bags = round(vectors * -(-settings.batch_size // cluster.workers))  # of a rank, if chained
     shardings: list[str]
     if settings.sharding != "auto":
         shardings = [settings.sharding]
     elif cluster.workers == 1:
         shardings = ["table_wise"]
-    elif cluster.device == "cpu" and stored.rows <= settings.batch_size * len(stored.fields):
+    elif cluster.device == "cpu" and stored.rows <= settings.batch_size * vectors:
         shardings = ["data_parallel"]  # its whole gradient is less to send than a batch's vectors
     else:
         shardings = [kind for kind in SHARDINGS if not (kind == "column_wise" and rowwise_state)]
@@ -165,8 +168,9 @@ def _constraints(
         sharding_types=shardings,
         compute_kernels=["fused", "dense", *(["fused_uvm_caching"] if cache else [])],
         min_partition=min_partition,
-        pooling_factors=[max(ids_per_row.get(field.name, 1.0), 1.0) for field in stored.fields],
-        is_weighted=is_weighted(pack),
+        pooling_factors=[sum(ids) / vectors] if stored.chained else ids,
+        batch_sizes=[bags] if stored.chained else None,
+        is_weighted=next(lookup for lookup in pack.lookups if stored in lookup.stored).weighted,
         output_dtype=DataType.FP32,
         cache_params=CacheParams(load_factor=cache) if cache else None,
     )

@@ -17,7 +17,7 @@ from torchrec.distributed.batched_embedding_kernel import (
 
 from crossfield.pipeline.checkpoints.regions import Region, table_key
 from crossfield.pipeline.embedding.collections import stored_by_key
-from crossfield.pipeline.embedding.layout import Pack, Part, StoredTable
+from crossfield.pipeline.embedding.layout import Pack, Part, StoredTable, lookups_of
 
 SEEDED_ROWS = 4096  # rows that are drawn from one seed
 
@@ -70,10 +70,10 @@ class LocalTables:
     def __init__(self, packs: Sequence[Pack], collections: nn.ModuleList) -> None:
         tables = stored_by_key(packs)
         self.kernels = [
-            _kernel(pack, module, tables)
-            for pack, collection in zip(packs, collections, strict=True)
-            for lookup in collection._lookups  # type: ignore[union-attr]
-            for module in lookup.modules()
+            _kernel(lookup.pack, module, tables)
+            for lookup, collection in zip(lookups_of(packs), collections, strict=True)
+            for sharding in collection._lookups  # type: ignore[union-attr]
+            for module in sharding.modules()
             if isinstance(module, BaseBatchedEmbeddingBag)
         ]
 

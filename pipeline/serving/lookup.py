@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from crossfield.models.base import Model, Table
+from crossfield.models.base import Model, Read, Table
 from crossfield.models.features import Bag, Field
 from crossfield.pipeline.serving.layout import Block
 
@@ -34,12 +34,13 @@ def look_up(
     stored: Iterable[tuple[Block, Matrix]],
     bags: Mapping[str, Bag],
     dense: Tensor,
-) -> Tensor:
+) -> dict[Read, Tensor]:
     """The vectors of one table, for bags from `model_bags`.
 
     A block's single ids take one gather, and so do its numbers, however many fields there are.
     """
     table = model.tables[name]
+    found: dict[Read, Tensor] = {}
     parts: list[tuple[list[Field], Tensor]] = []  # fields, and their vectors [B, fields, width]
     for block, matrix in stored:
         if block.table != name:
@@ -50,8 +51,8 @@ def look_up(
                 continue
             bag, first_row = bags[field.name], block.first_row[field.vocabulary]
             if field.pooling == "none":
-                return _gather(matrix, bag.ids.long() + first_row).unsqueeze(1)
-            if field.pooling == "number":
+                found[name, field.name] = _gather(matrix, bag.ids.long() + first_row)
+            elif field.pooling == "number":
                 numbers.append(field)
             elif bag.lengths is None and bag.weights is None:
                 single.append(field)
@@ -64,7 +65,7 @@ def look_up(
             places = torch.tensor([model.features.dense.index(field.name) for field in numbers])
             values = dense.index_select(1, places).unsqueeze(2)
             parts.append((numbers, values * _gather(matrix, _first_rows(block, numbers))))
-    return _in_declared_order(table, parts)
+    return found | ({name: _in_declared_order(table, parts)} if parts else {})
 
 
 def _first_rows(block: Block, fields: list[Field]) -> Tensor:
@@ -75,7 +76,7 @@ def _in_declared_order(table: Table, parts: list[tuple[list[Field], Tensor]]) ->
     """Joins the parts, moving each run of neighbouring fields as one piece."""
     found = {f: (n, i) for n, (fields, _) in enumerate(parts) for i, f in enumerate(fields)}
     pieces = []
-    for number, run in groupby(map(found.__getitem__, table.fields), key=itemgetter(0)):
+    for number, run in groupby(map(found.__getitem__, table.pooled), key=itemgetter(0)):
         places, (fields, piece) = [place for _, place in run], parts[number]
         if len(places) < len(fields):
             piece = piece[:, places[0] : places[-1] + 1]

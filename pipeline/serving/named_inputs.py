@@ -14,12 +14,17 @@ DENSE = "dense"  # [rows, numbers], which may stand in for every `dense/NAME`
 def batch_of(inputs: Mapping[str, Tensor], features: Features) -> Batch:
     bags = {
         name: Bag(inputs[f"ids/{name}"], *(inputs.get(f"{k}/{name}") for k in Bag._fields[1:]))
-        for name in (field.name for field in features.fields)
+        for name in (field.name for field in features.plain_fields)
     }
+    for sequence in features.sequences:
+        lengths = inputs[f"lengths/{sequence.name}"]
+        bags |= {f.name: Bag(inputs[f"ids/{f.name}"], lengths) for f in sequence.fields}
+    gaps = {sequence.name: inputs[f"gaps/{sequence.name}"] for sequence in features.sequences}
     if DENSE in inputs:
-        return Batch(bags, inputs[DENSE])
-    if features.dense:
-        return Batch(bags, torch.stack([inputs[f"dense/{name}"] for name in features.dense], 1))
-    first = next(iter(bags.values()))
-    count = (first.ids if first.lengths is None else first.lengths).shape[0]
-    return Batch(bags, torch.zeros(count, 0))
+        dense = inputs[DENSE]
+    elif features.dense:
+        dense = torch.stack([inputs[f"dense/{name}"] for name in features.dense], 1)
+    else:
+        first = next(iter(bags.values()))
+        dense = torch.zeros((first.ids if first.lengths is None else first.lengths).shape[0], 0)
+    return Batch(bags, dense, gaps=gaps)

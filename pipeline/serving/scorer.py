@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -12,7 +13,7 @@ from torch import Tensor
 from crossfield.models.base import Inputs, Outputs, named_outputs
 from crossfield.pipeline.config.model import build_model
 from crossfield.pipeline.config.train import Goal
-from crossfield.pipeline.data.batch import Batch, example_of_each_id, model_bags
+from crossfield.pipeline.data.batch import Batch, bare_inputs, model_bags
 from crossfield.pipeline.data.encoder import Encoder
 from crossfield.pipeline.onednn import OneDnnLinear
 from crossfield.pipeline.runs import Run
@@ -58,15 +59,10 @@ class Scorer:
 
     def inputs(self, batch: Batch) -> Inputs:
         """The plain lookup. Each table goes by its own bags, which may differ in length."""
-        bags, declared = model_bags(self.model, batch), self.model.tables
-        vectors = {n: look_up(n, self.model, self.tables, bags, batch.dense) for n in declared}
-        examples = {
-            field.name: example_of_each_id(bags[field.name])
-            for table in declared.values()
-            for field in table.fields
-            if field.pooling == "none"
-        }
-        return Inputs(vectors, batch.dense, examples)
+        bags, vectors = model_bags(self.model, batch), {}
+        for name in self.model.tables:
+            vectors |= look_up(name, self.model, self.tables, bags, batch.dense)
+        return replace(bare_inputs(self.model, batch, bags), vectors=vectors)
 
     @torch.no_grad()
     def outputs(self, batch: Batch) -> Outputs:

@@ -146,7 +146,7 @@ def _take_numbers_one_by_one(graph: ir.Graph, features: Features) -> None:
 
 def _has_long_bags(scorer: Scorer) -> bool:
     """A bag that is not the data's, such as all of an item's raters, may be of any length."""
-    lengths = {field.name: field.mean_length for field in scorer.encoder.encoding.fields}
+    lengths = scorer.encoder.encoding.ids_per_row
     return any(
         lengths.get(field.name, math.inf) * table.width(field) >= LONG_BAG
         for table in scorer.model.tables.values()
@@ -168,7 +168,7 @@ def _check(scorer: Scorer, file: Path, counts: tuple[int, ...]) -> None:
 
 def _made_up_rows(features: Features, count: int) -> dict[str, Tensor]:
     generator, rows = torch.Generator().manual_seed(count), {}
-    for field in features.fields:
+    for field in features.plain_fields:
         lengths = torch.arange(2, count + 2) % 4
         total = count if field.pooling == "one" else int(lengths.sum())
         rows[f"ids/{field.name}"] = torch.randint(field.size, (total,), generator=generator)
@@ -176,6 +176,12 @@ def _made_up_rows(features: Features, count: int) -> dict[str, Tensor]:
             rows[f"lengths/{field.name}"] = lengths
         if field.pooling == "weighted":
             rows[f"weights/{field.name}"] = torch.rand(total, generator=generator)
+    for sequence in features.sequences:
+        lengths = (torch.arange(2, count + 2) % 4).clamp(max=sequence.max_length)
+        rows[f"lengths/{sequence.name}"], total = lengths, int(lengths.sum())
+        for field in sequence.fields:
+            rows[f"ids/{field.name}"] = torch.randint(field.size, (total,), generator=generator)
+        rows[f"gaps/{sequence.name}"] = 9 * torch.rand(total, generator=generator)
     if features.dense:
         rows[DENSE] = torch.rand(count, len(features.dense), generator=generator)
     return rows
@@ -187,4 +193,7 @@ def _axes(rows: dict[str, Tensor], features: Features) -> dict[str, str]:
     jagged = {
         f"{kind}/{name}": f"values of {name}" for name in lists for kind in ("ids", "weights")
     }
+    for sequence in features.sequences:
+        names = [f"gaps/{sequence.name}", *(f"ids/{field.name}" for field in sequence.fields)]
+        jagged |= dict.fromkeys(names, f"events of {sequence.name}")
     return {name: jagged.get(name, "rows") for name in rows}

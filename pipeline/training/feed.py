@@ -1,6 +1,6 @@
 """A batch in the form that TorchRec's train pipeline copies to a device."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,18 +9,17 @@ from torch import Tensor
 from torchrec import KeyedJaggedTensor
 from torchrec.streamable import Pipelineable
 
-from crossfield.models.base import Model
-from crossfield.pipeline.data.batch import Batch, example_of_each_id, model_bags
-from crossfield.pipeline.embedding.collections import jagged_ids, rows_of
-from crossfield.pipeline.embedding.layout import Pack
+from crossfield.models.base import Inputs, Model
+from crossfield.pipeline.data.batch import Batch, bare_inputs, model_bags
+from crossfield.pipeline.embedding.collections import bag_counts, jagged_ids
+from crossfield.pipeline.embedding.layout import Pack, lookups_of
 
 
 @dataclass(frozen=True)
 class Feed(Pipelineable):
-    ids: list[KeyedJaggedTensor]  # by pack
-    rows: list[int]  # likewise
-    dense: Tensor
-    examples: dict[str, Tensor]
+    ids: list[KeyedJaggedTensor]  # by lookup
+    counts: list[list[int]]  # likewise
+    inputs: Inputs  # without vectors
     labels: dict[str, Tensor]
     weights: Tensor | None
     global_rows: int
@@ -36,14 +35,15 @@ class Feed(Pipelineable):
     ) -> Feed:
         """With `equal_rows`, every rank calls this, and their lookups are padded to one size."""
         bags = model_bags(model, batch, generator)
-        rows = [rows_of(pack, bags) for pack in packs]
-        strides = torch.tensor(rows).clamp(min=1)  # the kernels need a row
+        lookups = lookups_of(packs)
+        counts = [bag_counts(lookup, bags) for lookup in lookups]
+        strides = torch.tensor([*map(sum, counts)]).clamp(min=1)  # the kernels need a row
         if equal_rows:
             torch.distributed.all_reduce(strides, torch.distributed.ReduceOp.MAX)
-        ids = [jagged_ids(pack, bags, int(size)) for pack, size in zip(packs, strides, strict=True)]
-        unpooled = (pack.fields[0].name for pack in packs if pack.unpooled)
-        examples = {name: example_of_each_id(bags[name]) for name in unpooled}
-        return cls(ids, rows, batch.dense, examples, batch.labels, batch.weights, batch.global_rows)
+        each = zip(lookups, counts, strides.tolist(), strict=True)
+        ids = [jagged_ids(lookup, bags, own, stride) for lookup, own, stride in each]
+        inputs = bare_inputs(model, batch, bags)
+        return cls(ids, counts, inputs, batch.labels, batch.weights, batch.global_rows)
 
     def to(self, device: torch.device, non_blocking: bool = False) -> Feed:
         if device.type == "cpu":
@@ -54,11 +54,14 @@ class Feed(Pipelineable):
         self._map(lambda part: part.record_stream(stream))
 
     def _map(self, change: Callable[[Any], Any]) -> Feed:
+        def each(parts: Mapping[str, Tensor]) -> dict[str, Tensor]:
+            return {name: change(part) for name, part in parts.items()}
+
+        own = self.inputs
         return replace(
             self,
             ids=[change(ids) for ids in self.ids],
-            dense=change(self.dense),
-            examples={name: change(examples) for name, examples in self.examples.items()},
-            labels={name: change(labels) for name, labels in self.labels.items()},
+            inputs=Inputs({}, change(own.dense), *map(each, (own.examples, own.lengths, own.gaps))),
+            labels=each(self.labels),
             weights=None if self.weights is None else change(self.weights),
         )

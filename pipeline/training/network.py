@@ -1,16 +1,16 @@
 """The module that TorchRec shards: table lookups, then the model, then the loss."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torchrec import KeyedTensor
 
-from crossfield.models.base import Inputs, Model, Outputs, named_outputs
-from crossfield.pipeline.embedding.collections import build_collections, in_field_order
-from crossfield.pipeline.embedding.layout import Pack
+from crossfield.models.base import Inputs, Model, Outputs, Read, named_outputs
+from crossfield.pipeline.embedding.collections import build_collections, stored_rows
+from crossfield.pipeline.embedding.layout import Pack, StoredRows
 from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.training.feed import Feed
 
@@ -40,25 +40,30 @@ class Head(nn.Module):
         self._compiled = torch.compile(self._outputs) if step and step.compiled else None
 
     def forward(self, pooled: list[KeyedTensor], feed: Feed) -> tuple[Tensor | None, Any]:
-        rows = list(map(in_field_order, self.packs, pooled, feed.rows, strict=True))
+        results = zip(pooled, feed.counts, strict=True)
+        rows = [stored_rows(pack, results) for pack in self.packs]
         if not (self.training and (step := self._step)):
-            return None, self._outputs(rows, feed.dense, feed.examples)
+            return None, self._outputs(rows, feed.inputs)
         run: Callable[..., Outputs] = self._outputs
-        if self._compiled and feed.global_rows == step.batch_size and min(feed.rows) > 1:
+        if (
+            self._compiled
+            and feed.global_rows == step.batch_size
+            and min(map(min, feed.counts)) > 1
+        ):
             run = self._compiled
-        with torch.autocast(feed.dense.device.type, torch.bfloat16, enabled=step.bf16):
-            outputs = run(rows, feed.dense, feed.examples)
-        losses = step.losses({name: part.float() for name, part in outputs.items()}, feed.labels)
+        with torch.autocast(feed.inputs.dense.device.type, torch.bfloat16, enabled=step.bf16):
+            outputs = run(rows, feed.inputs)
+            losses = step.losses({name: y.float() for name, y in outputs.items()}, feed.labels)
         loss = (losses if feed.weights is None else losses * feed.weights).sum() / step.batch_size
         _require_finite(loss)
         # DDP and TorchRec both divide the gradients by the number of workers.
         return loss * step.workers, loss.detach() * (step.batch_size / feed.global_rows)
 
-    def _outputs(self, rows: list[Tensor], dense: Tensor, examples: dict[str, Tensor]) -> Outputs:
-        vectors: dict[str, Tensor] = {}
+    def _outputs(self, rows: list[StoredRows], inputs: Inputs) -> Outputs:
+        vectors: dict[Read, Tensor] = {}
         for pack, stored in zip(self.packs, rows, strict=True):
             vectors.update(pack.unpack(stored))
-        return named_outputs(self.model, Inputs(vectors, dense, examples))
+        return named_outputs(self.model, replace(inputs, vectors=vectors))
 
 
 class Network(nn.Module):

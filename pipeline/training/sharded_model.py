@@ -36,8 +36,7 @@ def plan_stage(
 ) -> tuple[Network, TablePlan]:
     packs = pack_tables(stage.model, stage.settings)
     network = Network(stage.model, packs, stage.settings.cuda.fp16_tables, step)
-    ids_per_row = {field.name: field.mean_length for field in encoding.fields}
-    return network, plan_tables(network, packs, stage.settings, cluster, ids_per_row)
+    return network, plan_tables(network, packs, stage.settings, cluster, encoding.ids_per_row)
 
 
 class ShardedModel:

@@ -146,7 +146,7 @@ def test_autorec_equals_dense_matrices_under_a_mask(kind, entry):
     ratings = torch.randint(1, 6, mask.shape).double() * mask
     examples, ids = mask.nonzero().T.contiguous()
     pooled = torch.zeros(5, 4).double().index_add(0, examples, ratings[mask][:, None] * v[ids])
-    vectors = {"encoder": pooled[:, None], "decoder": w[ids, None], "biases": b[ids, None]}
+    vectors = {"encoder": pooled[:, None], ("decoder", ASKED): w[ids], ("biases", ASKED): b[ids]}
     outputs = model(Inputs(vectors, torch.empty(5, 0), {ASKED: examples}))
 
     # The paper's parameters, which the tables hold in standard units.
@@ -158,7 +158,7 @@ def test_autorec_equals_dense_matrices_under_a_mask(kind, entry):
 
     sides = (
         Inputs(vectors, None, {}),
-        Inputs({"decoder": w[:, None], "biases": b[:, None]}, None, {}),
+        Inputs({("decoder", ASKED): w, ("biases", ASKED): b}, None, {}),
     )
     grid = model.score_all(*sides[::-1]).T if kind is ItemAutoRec else model.score_all(*sides)
     torch.testing.assert_close(grid, expected)
