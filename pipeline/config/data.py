@@ -34,6 +34,8 @@ class DataSettings(Schema):
     """Values seen fewer times in training share the unseen id."""
     max_size: int | None = Field(None, ge=3)
     """Most ids a feature, the missing and unseen ones included. The most frequent values stay."""
+    count_held_out: bool | None = None
+    """Rows held out of `data.path` count towards vocabularies. Unset: if a run trains on them."""
     negative_rate: float = Field(1.0, gt=0, le=1)
     """Share of the training split's negatives to keep. Scores are recalibrated for it."""
     vocabulary_from: RunName | None = None

@@ -13,6 +13,7 @@ from tests.prepare.support import (
     read_vocabulary,
     settings_for,
     small_chores,
+    write_csv,
 )
 
 COLUMNS = {
@@ -88,3 +89,16 @@ def test_other_columns_are_refused(tmp_path):
         day(tmp_path, "ab", first, COLUMNS | {"x": {"role": "dense", "scale": "log"}})
     with pytest.raises(UserError, match="no finished data set"):
         day(tmp_path, "ab", tmp_path)
+
+
+def test_held_out_rows_of_the_log_may_count_but_fit_no_scaler(tmp_path):
+    rows = [{"y": n % 2, "a": letter, "x": n, "h": ""} for n, letter in enumerate("aaaaaaaabb")]
+    test = write_csv(tmp_path / "test.csv", [rows[0] | {"a": "c"}])
+    unset, off, on = (
+        prepare_rows(tmp_path, rows, COLUMNS, test=test, valid_fraction=0.2, count_held_out=count)
+        for count in (None, False, True)
+    )
+    assert unset.folder == off.folder
+    assert read_vocabulary(off, "a") == [("a", 8)]
+    assert read_vocabulary(on, "a") == [("a", 8), ("b", 2)]
+    assert on.encoding.scalers == off.encoding.scalers

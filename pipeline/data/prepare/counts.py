@@ -79,10 +79,12 @@ class _Counter:
         samples = {name: [np.empty(0)] for name in data.named("dense", "vector")}
         for chunk in run:
             columns = read_batch(chunk.file)
-            train = self.splitter.masks(chunk, columns).get("train")
-            if train is None:
+            masks = self.splitter.masks(chunk, columns)
+            train = masks.get("train", np.zeros(chunk.rows, bool))
+            counted = np.any([train, *masks.values()], axis=0) if data.count_held_out else train
+            if not counted.any():
                 continue
-            kept = None if train.all() else pl.Series(train).to_arrow()
+            kept = None if counted.all() else pl.Series(counted).to_arrow()
             for name, vocabulary in data.tallied.items():
                 if vocabulary in parts:
                     column = columns[name] if kept is None else columns[name].filter(kept)
