@@ -62,7 +62,10 @@ def coded(column: pl.Series) -> pa.Array:
 
 
 def decoded(column: pa.Array) -> pl.Series:
-    """Single values, whether they are coded or not."""
+    """Values or lists of them, whether they are coded or not."""
+    if pa.types.is_large_list(column.type) and pa.types.is_dictionary(column.type.value_type):
+        values = to_arrow(decoded(column.flatten()))
+        return pl.Series(pa.LargeListArray.from_arrays(offsets_of(column), values))
     if pa.types.is_dictionary(column.type):
         return pl.Series(column.dictionary).gather(pl.Series(column.indices))
     return pl.Series(column)

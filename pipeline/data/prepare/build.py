@@ -87,7 +87,7 @@ def _build(inputs: Inputs, folder: Location, steps: Steps) -> None:
     if data.is_user_item:
         from crossfield.pipeline.data.prepare.user_item import store_log  # loads SciPy
 
-        store_log(steps, splitter, chunks, Dataset(folder, manifest, encoding))
+        store_log(steps, inputs, splitter, chunks, Dataset(folder, manifest, encoding))
     write_versioned(encoding, folder / "encoding" / "encoding.json")
     inputs.check_tables_unchanged()
     write_versioned(manifest, folder / "manifest.json")

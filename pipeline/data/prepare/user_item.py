@@ -1,19 +1,24 @@
-"""What a user-item log stores besides its shards: each user's events, and the items' titles."""
+"""What a user-item log stores besides its shards: each user's events, and the catalogues."""
 
 from collections import Counter
 from dataclasses import dataclass
 from functools import partial
+from typing import get_args
 
 import numpy as np
 import polars as pl
 
+from crossfield.pipeline.config.schema import Tower
 from crossfield.pipeline.data.checked import write_table
 from crossfield.pipeline.data.encoder import Encoder
 from crossfield.pipeline.data.manifest import FIRST_ID, SPLITS, Dataset, Split, shard_name
+from crossfield.pipeline.data.prepare.inputs import Inputs
+from crossfield.pipeline.data.prepare.latest_rows import LatestRows
 from crossfield.pipeline.data.prepare.partitions import Partition, by_key
 from crossfield.pipeline.data.prepare.scratch import Steps, read_batch
 from crossfield.pipeline.data.prepare.splits import Splitter
 from crossfield.pipeline.data.prepare.stage import Chunk
+from crossfield.pipeline.data.user_item.catalogue import logged_features
 from crossfield.pipeline.data.user_item.events import EVENTS_FOLDER
 from crossfield.pipeline.data.user_item.published import store_negatives
 from crossfield.pipeline.data.user_item.titles import store_titles
@@ -21,7 +26,9 @@ from crossfield.pipeline.data.values import decoded
 from crossfield.pipeline.errors import UserError
 
 
-def store_log(steps: Steps, splitter: Splitter, chunks: list[Chunk], dataset: Dataset) -> None:
+def store_log(
+    steps: Steps, inputs: Inputs, splitter: Splitter, chunks: list[Chunk], dataset: Dataset
+) -> None:
     """Also completes the data set's encoding and notes."""
     data, encoder = splitter.data, Encoder(dataset.folder / "encoding", dataset.encoding)
     firsts, rows = {}, Counter[Split]()
@@ -34,6 +41,9 @@ def store_log(steps: Steps, splitter: Splitter, chunks: list[Chunk], dataset: Da
     dataset.encoding.events = [_file(index) for index in range(len(partitions))]
     if not any(steps.run("Ordering events", events.store, partitions)):
         raise UserError("No training row has a known user and item. Lower data.min_count.")
+    in_log = {name for p in inputs.all_pieces for name in (*p.form.places, *p.form.constants)}
+    logged = [(t, names) for t in get_args(Tower) if (names := logged_features(data, t, in_log))]
+    steps.run("Finding features", LatestRows(splitter, chunks, encoder, inputs.earlier), logged)
     if data.named("title"):
         steps.run("Finding titles", partial(_store_titles, encoder), [chunks])
     if data.test_negatives:
