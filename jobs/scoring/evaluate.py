@@ -23,21 +23,23 @@ def evaluate(
     overrides: Sequence[str] = (),
     listener: Listener = ignore,
 ) -> dict[str, Any]:
+    return measure(scorer, labelled_rows(scorer, path, overrides, listener), slice_by)
+
+
+def labelled_rows(
+    scorer: Scorer, path: str, overrides: Sequence[str], listener: Listener
+) -> Iterator[pa.Table]:
+    """Encoded, in order. Histories also get the input's own earlier rows."""
     schema = with_file_form(scorer.encoder.schema, overrides)
     sequences = scorer.encoder.encoding.sequences
     need_label = scorer.task.needs_labels or any(sequence.where for sequence in sequences)
     pieces = plan_pieces(find_files(path), schema, PIECE_BYTES, need_label)
     encoder = scorer.encoder.adding(frame for p in pieces for frame in read_piece(p, schema))
-
-    def encoded() -> Iterator[pa.Table]:
-        rows = 0
-        for piece in pieces:
-            for frame in read_piece(piece, schema):
-                listener(Working("Evaluating", rows))
-                yield encoder.encode(frame)
-                rows += frame.height
-
-    result = measure(scorer, encoded(), slice_by)
-    if not result["rows"]:
+    rows = 0
+    for piece in pieces:
+        for frame in read_piece(piece, schema):
+            listener(Working("Reading", rows))
+            yield encoder.encode(frame)
+            rows += frame.height
+    if not rows:
         raise UserError(f"{path} has no rows.")
-    return result
