@@ -104,6 +104,8 @@ class Model(nn.Module):
         super().__init__()
         self.features = features
         self.settings = settings
+        if amounts := features.amounts:  # fitted apart from the loss, as a batch norm's mean is
+            self.register_buffer("amount_shifts", torch.zeros(len(amounts)))
 
     def forward(self, inputs: Inputs) -> Tensor | Outputs:
         """One output for each example, [B], or such outputs by name.
@@ -137,4 +139,7 @@ class Model(nn.Module):
 
 def named_outputs(model: Model, inputs: Inputs) -> Outputs:
     outputs = model(inputs)
-    return {model.features.target.name: outputs} if isinstance(outputs, Tensor) else outputs
+    named = {model.features.target.name: outputs} if isinstance(outputs, Tensor) else outputs
+    for place, name in enumerate(() if model.training else model.features.amounts):
+        named[name] = named[name] + model.get_buffer("amount_shifts")[place]
+    return named

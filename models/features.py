@@ -85,6 +85,10 @@ class Features:
         return self.targets[0]
 
     @property
+    def amounts(self) -> tuple[str, ...]:
+        return tuple(target.name for target in self.targets if target.kind == "amount")
+
+    @property
     def plain_fields(self) -> tuple[Field, ...]:
         """Without the sequences' means."""
         means = {field for sequence in self.sequences for field in sequence.means}

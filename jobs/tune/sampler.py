@@ -52,8 +52,9 @@ class UnrepeatedSampler(BaseSampler):
             for key, allowed in self._space.items()
             if isinstance(allowed, CategoricalDistribution)
         ]
-        for listed in (*others, others):
+        for listed in others:
             self._random.shuffle(listed)
+        self._random.shuffle(others)
         for distance in range(len(others) + 1):
             for changed in itertools.combinations(others, distance):
                 yield from (point | dict(changes) for changes in itertools.product(*changed))

@@ -114,7 +114,7 @@ class Column(Section):
     length: PositiveInt | None = None
     """Vector: how many numbers it has. Found from the first rows when unset."""
     tower: Tower | None = None
-    """The side of `two_tower` that reads it. A side file's columns follow its key."""
+    """Whose it is, for `two_tower` and for sampled negatives. A side file's follow its key."""
     vocabulary: str | None = None
     """Share the vocabulary and table of this other column."""
     min_count: PositiveInt | None = None
@@ -262,14 +262,23 @@ class Schema(Section):
 
     @property
     def towers(self) -> dict[str, Tower]:
-        """The side of each feature whose side is known. A sequence is the user's."""
+        """The side of each feature whose side is known.
+
+        A sequence and a part of the time are the user's. What a sequence lists beside the item
+        is the item's.
+        """
         by_role: dict[str, Tower] = {"user": "user", "sequence": "user", "item": "item"}
         own = {name: c.tower or by_role.get(c.role) for name, c in self.columns.items()}
         for side in self.side_files.values():
             for name, column in self.columns.items():
                 if (column.source or name) in side.gives:
                     own[name] = own[name] or own[side.key]
-        return {name: side for name in self.named(*FEATURE_ROLES) if (side := own[name])}
+        for name, column in self.columns.items():
+            if column.source == self.time and column.source:
+                own[name] = own[name] or "user"
+            if {*column.of} & {*self.named("item")}:
+                own |= {of: own[of] or "item" for of in column.of if of in own}
+        return {name: tower for name in self.named(*FEATURE_ROLES) if (tower := own[name])}
 
     @property
     def never_empty(self) -> list[str]:

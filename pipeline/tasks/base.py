@@ -103,6 +103,9 @@ class Task:
         loss = StepLoss(self.objectives, labels, self.context.goal.target_weights)
         return self.model.example_losses(outputs, loss)
 
+    def calibrate(self, training: Iterable[Batch], forward: Forward, share: Share) -> None:
+        """Fits what the loss does not, before each validation. Reads the batches that it needs."""
+
     def outputs(self, rows: Batch, forward: Forward) -> Outputs:
         """One of each for every encoded row."""
         return forward(rows)

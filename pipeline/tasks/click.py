@@ -1,6 +1,6 @@
 """Predicting a row's labels from its features, and pre-training on such rows."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import ClassVar
 
@@ -8,11 +8,13 @@ from torch import Tensor
 
 from crossfield.models.base import Model, Outputs
 from crossfield.models.features import RatingScale
+from crossfield.pipeline.data.batch import Batch
 from crossfield.pipeline.data.encoder import Encoder
 from crossfield.pipeline.data.manifest import EncodedTarget
 from crossfield.pipeline.errors import UserError, suggestion
 from crossfield.pipeline.ranks import from_all_ranks
-from crossfield.pipeline.tasks.base import Forward, Rows, Task, TaskContext
+from crossfield.pipeline.tasks.base import Forward, Rows, Share, Task, TaskContext
+from crossfield.pipeline.tasks.levelling import level_shifts
 from crossfield.pipeline.tasks.metrics.evaluation import LOSS_RATIO, Evaluation, combined
 from crossfield.pipeline.tasks.objectives import Amount, Logistic, Objective, Signs, StandardRating
 
@@ -38,6 +40,11 @@ class ClickTask(Task):
                 f"Cannot slice by {column}: it is not a feature with one value a row. "
                 f"{suggestion(column, sliceable)}"
             )
+
+    def calibrate(self, training: Iterable[Batch], forward: Forward, share: Share) -> None:
+        if amounts := {name: o for name, o in self.objectives.items() if isinstance(o, Amount)}:
+            shifts = self.model.get_buffer("amount_shifts").zero_()
+            shifts.copy_(level_shifts(amounts, training, forward, share.workers > 1))
 
     def evaluate(self, rows: Rows, forward: Forward, thorough: bool) -> Evaluation:
         slice_by, distributed, count = self.context.evaluation.slice_by, rows.share.workers > 1, 0

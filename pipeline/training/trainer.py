@@ -54,7 +54,7 @@ class Trainer:
     def __init__(self, stage: Stage, session: Session) -> None:
         self._stage, self._session = stage, session
         dataset, worker, settings = session.dataset, session.worker, stage.settings
-        share = Share(worker.rank, worker.count)
+        share = self._share = Share(worker.rank, worker.count)
         self.task = stage.task(dataset, session.evaluation)
         self._epochs = self.task.epochs(dataset, settings, session.seed, share)
         self._held_out = {
@@ -84,6 +84,7 @@ class Trainer:
         while not self.schedule.is_over(progress):
             stop = self._train_until(self.schedule.next_validation(progress.step), feeds, warm_at)
             self.sharded.settle()
+            self._calibrate()
             if self.task.monitor and self._session.dataset.rows("valid"):
                 metrics = self.evaluate("valid", thorough=False).metrics
                 best = self.schedule.note_validation(progress, metrics)
@@ -104,6 +105,11 @@ class Trainer:
         self.sharded.set_training(True)
         listener(Working(what, 1, 1))
         return evaluation
+
+    def _calibrate(self) -> None:
+        self.sharded.set_training(False)
+        self.task.calibrate(self._epochs.batches(0, 0), self.sharded.score, self._share)
+        self.sharded.set_training(True)
 
     def _train_until(self, last: int, feeds: Iterator[Feed], warm_at: int) -> bool:
         """Gives whether a stop was asked for at the last step. An earlier one raises."""

@@ -159,6 +159,16 @@ def test_an_amounts_predicted_mean_is_unbiased(tmp_path, name):
     assert np.abs(scores - expected).mean() < 0.1 * expected.mean()
 
 
+def test_noisy_steps_leave_an_amounts_mean_where_it_belongs(tmp_path):
+    own = config(tmp_path, {"seconds": LABELS["seconds"]})
+    result = train(
+        load_settings(own, ["model.name=lr", "train.optimizer.lr=0.3", "train.epochs=1"])
+    )
+    rows = pl.read_csv(tmp_path / "log.csv")[: result["rows"]["train"]]
+    scores = crossfield.load(result["run"]).predict(rows)
+    assert scores.mean() == pytest.approx(rows["seconds"].mean(), rel=1e-4)
+
+
 def test_a_feature_model_predicts_ratings(tmp_path):
     own = config(tmp_path, {"stars": LABELS["stars"]})
     result = train(load_settings(own, ["model.name=fm", "train.epochs=20"]))

@@ -54,12 +54,10 @@ class NumberMetrics:
             ]
         metrics, (mean, _, y_squared, _, _, y_log_y, _) = self._metrics(sums), sums[2:] / sums[1]
         if self._amounts:
-            name, constant = "deviance", 2 * (y_log_y - mean * np.log(mean or 1))
+            name, power, constant = "deviance", 1, 2 * (y_log_y - mean * np.log(mean or 1))
         else:
-            name, constant = "rmse", np.sqrt(max(y_squared - mean**2, 0))
-        ratio = (
-            (metrics[name] / constant) ** (2 - self._amounts) if constant > 1e-9 * mean else None
-        )
+            name, power, constant = "rmse", 2, np.sqrt(max(y_squared - mean**2, 0))
+        ratio = (metrics[name] / constant) ** power if constant > 1e-9 * abs(mean) else None
         return Evaluation(metrics, details, 0, {"mean": float(mean), name: float(constant)}, ratio)
 
     def _metrics(self, sums: np.ndarray) -> dict[str, float]:
