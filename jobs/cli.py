@@ -12,8 +12,8 @@ from crossfield.pipeline.errors import UserError
 # Each is the function `command` in jobs/commands/<name>.py.
 COMMANDS = (
     "train", "resume", "prepare", "init", "synth", "inspect", "models", "plan", "submit",
-    "predict", "evaluate", "recommend", "compare", "tune", "export", "serve", "ui", "sync",
-    "doctor",
+    "predict", "evaluate", "explain", "recommend", "similar", "embeddings", "compare", "tune",
+    "export", "serve", "ui", "sync", "doctor",
 )  # fmt: skip
 # `submit` passes unknown options on. The others answer `--epochs 3` with the key=value form.
 TAKE_ANY_OPTION = ("submit", "train", "prepare")

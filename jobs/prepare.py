@@ -29,7 +29,10 @@ class Prepared:
 
 def prepare(settings: Settings, listener: Listener = ignore) -> Prepared:
     start = time.perf_counter()
-    inputs = Inputs.find(settings.data, settings.workdir)
+    data = settings.data
+    if data.count_held_out is None:
+        data = data.model_copy(update={"count_held_out": bool(settings.final_splits)})
+    inputs = Inputs.find(data, settings.workdir)
     folder = Location.of(settings.workdir) / "datasets" / digest_of(inputs)
     if is_prepared(folder):
         listener(Notice(f"Reusing the prepared data set {folder}"))

@@ -31,17 +31,24 @@ class Events(NamedTuple):
 
     def sum(self, weights: Tensor) -> Tensor:
         """[N] → [B, D]: Σ_t w_t e_t."""
-        return self.total(self.vectors * weights.unsqueeze(1))
+        return self.total(self.vectors * weights.to(self.vectors.dtype).unsqueeze(1))
 
     def mean(self) -> Tensor:
         """[B, D], and zeros for an example without events."""
         return self.total(self.vectors) / self.lengths.clamp(min=1).unsqueeze(1)
 
+    def last(self, values: Tensor) -> Tensor:
+        """[N, D] → [B, D]: at each example's newest event, and zeros if it has none."""
+        values = torch.cat([values.new_zeros(1, values.shape[1]), values])
+        return values.index_select(0, self.lengths.cumsum(0) * (self.lengths > 0))
+
     def softmax(self, scores: Tensor) -> Tensor:
-        """[N] → [N]: over each example's events."""
+        """[N] or [N, heads]: over each example's events."""
         scores = scores.to(self.vectors.dtype)
-        lowest = scores.new_full(self.lengths.shape, torch.finfo(scores.dtype).min)
-        highest = lowest.scatter_reduce(0, self.examples, scores.detach(), "amax")
+        shape = (self.lengths.shape[0], *scores.shape[1:])
+        owners = self.examples if scores.dim() == 1 else self.examples[:, None].expand_as(scores)
+        lowest = scores.new_full(shape, torch.finfo(scores.dtype).min)
+        highest = lowest.scatter_reduce(0, owners, scores.detach(), "amax")
         powers = (scores - self.spread(highest)).exp()
         return powers / self.spread(self.total(powers))
 

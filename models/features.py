@@ -25,6 +25,7 @@ class Field:
     size: int
     vocabulary: str
     pooling: Pooling = "one"
+    first_size: int | None = None  # if warm starts have added ids: the size before they did
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,17 @@ class Features:
     ratings: RatingScale = field(default_factory=RatingScale)
     targets: tuple[Target, ...] = (Target(),)
     sequences: tuple[SequenceField, ...] = ()
+    vectors: tuple[str, ...] = ()  # fields whose weights are a vector: their lookup projects it
+    of_item: tuple[str, ...] = ()  # the fields and dense inputs that describe the item
+    unplaced: tuple[str, ...] = ()  # those not known to describe either the item or the user
+
+    def require_towers(self) -> None:
+        """For whatever pairs one row's user with another's item."""
+        for name in self.unplaced[:1]:
+            raise ValueError(
+                f"it must know whether {name} describes the user or the item. "
+                f"Set data.columns.{name}.tower to user or item."
+            )
 
     @property
     def target(self) -> Target:

@@ -28,6 +28,9 @@ MODELS_BY_TASK = {
         "mmoe": "crossfield.models.multitask.mmoe:MMoE",
         "ple": "crossfield.models.multitask.ple:PLE",
         "esmm": "crossfield.models.multitask.esmm:ESMM",
+        "din": "crossfield.models.sequence.din:DIN",
+        "dien": "crossfield.models.sequence.dien:DIEN",
+        "bst": "crossfield.models.sequence.bst:BST",
     },
     "reconstruction": {
         "i_autorec": "crossfield.models.collaborative.autorec:ItemAutoRec",
@@ -40,6 +43,13 @@ MODELS_BY_TASK = {
         "gmf": "crossfield.models.collaborative.ncf:GMF",
         "ncf_mlp": "crossfield.models.collaborative.ncf:NCFMLP",
         "neumf": "crossfield.models.collaborative.ncf:NeuMF",
+    },
+    "retrieval": {
+        "two_tower": "crossfield.models.retrieval.two_tower:TwoTower",
+    },
+    "sequential": {
+        "sasrec": "crossfield.models.retrieval.sasrec:SASRec",
+        "hstu": "crossfield.models.retrieval.hstu:HSTU",
     },
 }
 MODELS = {name: path for models in MODELS_BY_TASK.values() for name, path in models.items()}

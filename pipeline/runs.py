@@ -11,7 +11,7 @@ from crossfield.pipeline.errors import UserError, suggestion
 from crossfield.pipeline.storage import Location
 from crossfield.pipeline.versioned import Versioned, read_versioned
 
-MAIN_STAGE = "main"
+MAIN_STAGE, FINAL_STAGE = "main", "final pass"
 
 
 class ModelRecord(Versioned):
@@ -30,6 +30,11 @@ class RunRecord(ModelRecord):
     settings: Settings
     dataset: str
     digest: str
+
+    @classmethod
+    def from_version_1(cls, values: dict[str, Any]) -> dict[str, Any]:
+        values["settings"]["train"]["final_pass"] = False
+        return super().from_version_1(values)
 
 
 @dataclass(frozen=True)
@@ -67,7 +72,16 @@ class Run:
         return self.folder / "model.py"
 
     def checkpoints(self, stage: str = MAIN_STAGE) -> Location:
-        return self.folder / "checkpoints" / stage
+        return self.folder / "checkpoints" / stage.replace(" ", "-")
+
+    def trained(self) -> Location:
+        """The checkpoints of which the best is the run's model."""
+        finished = (self.result() or {}).get("final_pass_rows")
+        return self.checkpoints(FINAL_STAGE if finished else MAIN_STAGE)
+
+    @property
+    def importance_files(self) -> tuple[Location, Location]:
+        return self.folder / "importance.json", self.folder / "importance.png"
 
     def record(self) -> RunRecord:
         return read_versioned(RunRecord, self.record_file)
@@ -79,7 +93,7 @@ class Run:
         if user_model_file(choice.name) is None:
             return choice
         name = f"{self.model_file}:{choice.short_name}"
-        return ModelChoice.stored(name, choice.options, record.model_file_version)
+        return ModelChoice.stored(name, choice.all_options, record.model_file_version)
 
     def result(self) -> dict[str, Any] | None:
         """What `train --json` printed; None until the run has finished."""

@@ -1,6 +1,20 @@
 """Rows of text as a table."""
 
-from collections.abc import Container, Sequence
+import re
+from collections.abc import Container, Mapping, Sequence
+
+
+def printable(text: str) -> str:
+    """A value from the data, with line ends and a terminal's escapes spelt out."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
+
+
+def records_text(rows: Sequence[Mapping[str, object]]) -> str:
+    cells = [
+        [f"{v:.4f}" if isinstance(v, float) else printable(str(v or "")) for v in row.values()]
+        for row in rows
+    ]
+    return aligned([list(rows[0]), *cells])
 
 
 def aligned(rows: Sequence[Sequence[str]], right: Container[int] = ()) -> str:

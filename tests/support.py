@@ -108,8 +108,8 @@ def trainer_scores(run_folder, split="test"):
     stage = stages_of(model, run.record().settings.train)[-1]
     quiet_libraries()
     with lone_process_group("cpu"):
-        sharded = ShardedModel(stage, dataset.encoding, Worker(0, 1, torch.device("cpu")), seed=0)
-        sharded.load(best_checkpoint(run.checkpoints()), optimizers=False)
+        sharded = ShardedModel(stage, dataset.encoding, Worker(0, 1, torch.device("cpu")))
+        sharded.load(best_checkpoint(run.trained()), optimizers=False)
         sharded.set_training(False)
         batches = Loader(dataset, split, 0, 1).in_order(4096)
         task, name = stage.task(dataset, EvaluationSettings()), model.features.target.name
@@ -124,7 +124,9 @@ def sharded_for_steps(settings, dataset, worker):
     stage = stages_of(build_model(settings.model, dataset.encoding.features()), settings.train)[-1]
     losses = stage.task(dataset, settings.evaluation).losses
     step = Step(losses, settings.train.batch_size, worker.count)
-    return ShardedModel(stage, dataset.encoding, worker, settings.seed, step)
+    sharded = ShardedModel(stage, dataset.encoding, worker, step)
+    sharded.tables.initialise(settings.seed)
+    return sharded
 
 
 def run_ranks(function, count, *arguments):

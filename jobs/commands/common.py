@@ -1,7 +1,6 @@
 """Arguments and output that the commands share."""
 
 import json
-import re
 import sys
 from collections.abc import Mapping
 from typing import Annotated, Any
@@ -17,14 +16,8 @@ Workdir = Annotated[str, typer.Option(help="Where to look for runs given by name
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 
 
-def model_names(listed: str) -> list[str]:
-    """The value of `--models`."""
+def comma_separated(listed: str) -> list[str]:
     return [name.strip() for name in listed.split(",") if name.strip()]
-
-
-def printable(text: str) -> str:
-    """A value from the data, with line ends and a terminal's escapes spelt out."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
 
 
 def report(result: Mapping[str, Any], summary: str, as_json: bool) -> None:

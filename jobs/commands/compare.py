@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from crossfield.jobs.commands.common import AsJson, Config, Overrides, model_names, report
+from crossfield.jobs.commands.common import AsJson, Config, Overrides, comma_separated, report
 
 
 def command(
@@ -18,5 +18,5 @@ def command(
     from crossfield.pipeline.tracking.progress import progress_display
 
     with progress_display() as listener:
-        board = compare(config, overrides or [], model_names(models), seeds, listener)
+        board = compare(config, overrides or [], comma_separated(models), seeds, listener)
     report(board, leaderboard_text(board), as_json)

@@ -46,6 +46,11 @@ def command(
             f"On {cost['rows']:,} {cost['split']} rows, {cost['metric']} goes from "
             f"{cost['fp32']:.5f} to {cost['int8']:.5f} ({cost['lost']:.5f} lost)."
         )
+    if index := result["index"]:
+        lines.append(
+            f"Its index of {index['items']:,} items finds {index['recall']:.1%} of exact search's "
+            f"top {index['top']}."
+        )
     if register:
         lines.append(f"Registered as models:/{register}/{result['mlflow']['version']}")
     report(result, "\n".join(lines + result["notes"]), as_json)

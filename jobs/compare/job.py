@@ -39,9 +39,14 @@ def compare(
     if not models or seeds < 1:
         raise UserError("Give at least one model and one seed, as in --models fm,dcn --seeds 3.")
     entries = [
-        load_settings(config, [*overrides, f"model.name={json.dumps(model)}"])
+        load_settings(
+            config, [*overrides, f"model.name={json.dumps(model)}", "train.final_pass=false"]
+        )
         for model in dict.fromkeys(models)
     ]
+    if len({entry.evaluation.candidates for entry in entries}) > 1:  # one protocol for all
+        same = entries[0].evaluation.model_copy(update={"candidates": "all"})
+        entries = [entry.model_copy(update={"evaluation": same}) for entry in entries]
     first = entries[0]
     with tracking_session(first), cluster_session(first):
         datasets = _prepare(entries, listener)

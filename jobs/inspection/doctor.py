@@ -54,7 +54,8 @@ def _fused_step(device_name: str) -> str:
         worker = Worker.of_group(device, None)
         bf16 = worker.uses_bf16("auto")
         step = Step(lambda s, y: Logistic().losses(s["label"], y["label"]), 4, bf16=bf16)
-        model = ShardedModel(stage, encoding, worker, 0, step)
+        model = ShardedModel(stage, encoding, worker, step)
+        model.tables.initialise(0)
         table = model.tables.kernels[0].shards[0].weight
         before = table.clone()
         model.train_step(iter([model.feed(batch)]), step=1, rate_scale=1.0)

@@ -11,7 +11,7 @@ import typer
 import yaml
 
 from crossfield.jobs.cli import build_app
-from crossfield.jobs.commands.common import model_names
+from crossfield.jobs.commands.common import comma_separated
 from crossfield.pipeline.config.base import absolute
 from crossfield.pipeline.config.load import (
     flatten,
@@ -87,7 +87,7 @@ class _Packer:
 
     def relocate(self, values: dict[str, Any]) -> None:
         """Rewrites a command's parsed parameters, so that they mean the same on the cluster."""
-        compared = model_names(values.get("models", ""))
+        compared = comma_separated(values.get("models", ""))
         rewrites = {
             **dict.fromkeys(("workdir", "rows", "out"), absolute),
             "run": _run_reference,

@@ -11,9 +11,11 @@ from crossfield.pipeline.data.raw.pieces import plan_pieces
 from crossfield.pipeline.data.raw.reader import read_piece
 from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.events import Listener, Working, ignore
+from crossfield.pipeline.metric_names import TARGETS, slices_of
 from crossfield.pipeline.serving.evaluation import measure
 from crossfield.pipeline.serving.file_form import with_file_form
 from crossfield.pipeline.serving.scorer import Scorer
+from crossfield.pipeline.text_table import printable
 
 
 def evaluate(
@@ -43,3 +45,15 @@ def labelled_rows(
             rows += frame.height
     if not rows:
         raise UserError(f"{path} has no rows.")
+
+
+def evaluation_text(result: dict[str, Any], slice_by: str | None) -> str:
+    lines = [f"{result['rows']:,} rows"]
+    overall = {name: figure for name, figure in result["metrics"].items() if name != TARGETS}
+    for target, metrics in {"": overall, **result["metrics"].get(TARGETS, {})}.items():
+        lines += [printable(target)] if target else []
+        lines += [f"  {name:<20}{figure:.4f}" for name, figure in metrics.items()]
+    lines += [result["note"]] if "note" in result else []
+    for target, value, figures in slices_of(result):
+        lines.append(printable(f"{target} {slice_by}={value}  {figures}".lstrip()))
+    return "\n".join(lines)

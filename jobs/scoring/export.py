@@ -14,9 +14,11 @@ from crossfield.pipeline.serving.evaluation import cost_of_int8
 from crossfield.pipeline.serving.export import write_export
 from crossfield.pipeline.serving.layout import RECORD_FILE, Export
 from crossfield.pipeline.serving.publish import publishing
+from crossfield.pipeline.serving.recommend import Recommender
 from crossfield.pipeline.serving.scorer import Scorer
 from crossfield.pipeline.serving.to_onnx import write_onnx
 from crossfield.pipeline.storage import Location
+from crossfield.pipeline.tasks.user_item import UserItemTask
 from crossfield.pipeline.tracking.sync import log_export
 
 
@@ -57,6 +59,10 @@ def _build(run: Run, folder: Path, int8: bool, listener: Listener) -> dict[str, 
             raise
         # A user's model may do anything, and is useful without ONNX.
         notes.append(f"There is no ONNX file, since this model cannot be exported: {_cause(error)}")
+    index = None
+    if isinstance(scorer.task, UserItemTask):
+        listener(Working("Indexing"))
+        index = Recommender(scorer).write_index()
     draft.seal()
     result: dict[str, Any] = {
         "bytes": sum(file.stat().st_size for file in folder.rglob("*") if file.is_file()),
@@ -64,6 +70,7 @@ def _build(run: Run, folder: Path, int8: bool, listener: Listener) -> dict[str, 
         "fp32_table_bytes": sum(4 * block.rows * block.width for block, _ in scorer.tables),
         "onnx": not notes,
         "int8": None,
+        "index": index,
         "notes": notes,
     }
     if int8:

@@ -7,25 +7,24 @@ from typing import Any
 import polars as pl
 
 from crossfield.pipeline.events import Listener, Working, ignore
-from crossfield.pipeline.serving.recommend import Recommender
 from crossfield.pipeline.serving.scores_file import check_destination, write_scores
 from crossfield.pipeline.storage import Location
 
 
 def write_recommendations(
-    recommender: Recommender,
-    users: Sequence[str] | None,
-    top: int,
+    tiles: Iterator[pl.DataFrame],
+    columns: Sequence[str],
+    total: int,
     out: Location,
     listener: Listener = ignore,
 ) -> dict[str, Any]:
-    """For these users, or for all. One tile of users is in memory at a time."""
-    started, total = time.perf_counter(), recommender.users if users is None else len(users)
-    check_destination(out, [], recommender.columns[:-1])
+    """For `total` users, of whom one tile is in memory at a time."""
+    started = time.perf_counter()
+    check_destination(out, [], columns[:-1])
     result: dict[str, Any] = {"out": out.uri, "replaced": out.exists(), "users": 0, "rows": 0}
 
     def frames() -> Iterator[pl.DataFrame]:
-        for frame in recommender.recommend(users, top):
+        for frame in tiles:
             result["users"] += int((frame["rank"] == 1).sum())
             result["rows"] += len(frame)
             listener(Working("Recommending", result["users"], total, "users"))

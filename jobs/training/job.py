@@ -14,10 +14,12 @@ from crossfield.jobs.training.opening import (
     create,
     refuse_taken,
     resumed_settings,
+    with_safe_length,
 )
 from crossfield.jobs.training.worker import Job, Result
 from crossfield.pipeline.config.model import spelt_out
 from crossfield.pipeline.config.settings import Settings
+from crossfield.pipeline.data.leaks import leak_notes
 from crossfield.pipeline.data.manifest import SPLITS, Dataset, is_prepared
 from crossfield.pipeline.embedding.installation import check_packages
 from crossfield.pipeline.errors import Stopped, UserError
@@ -48,9 +50,10 @@ def train(
         def open_run() -> tuple[Job, Claim]:
             dataset = prepared or prepare(settings, listener).dataset
             check_against_data(settings, dataset)
+            own = with_safe_length(settings, dataset, listener)
             claim = stack.enter_context(owning(run.folder))
-            create(run, settings, dataset)
-            return Job(settings, dataset, run, test), claim
+            create(run, own, dataset)
+            return Job(own, dataset, run, test), claim
 
         result = _execute(settings, open_run, listener, parent_run_id, started)
     del result["resumed_from_step"]
@@ -103,7 +106,7 @@ def _execute(
         preparing = time.perf_counter()
         job, claim = open_run()
         training = time.perf_counter()
-        with track(job.run, settings, job.dataset, parent_run_id) as tracker:
+        with track(job.run, job.settings, job.dataset, parent_run_id) as tracker:
 
             def tell_both(event: Event) -> None:
                 claim.check()
@@ -130,8 +133,8 @@ def _execute(
         "model": settings.model.name,
         "dataset": str(job.dataset.folder),
         "rows": {split: job.dataset.rows(split) for split in SPLITS},
-        "notes": job.dataset.manifest.notes,
         **outcome,
+        "notes": [*job.dataset.manifest.notes, *outcome["notes"], *leak_notes(job.dataset)],
         "seconds": {part: round(value, 2) for part, value in seconds.items()},
         "mlflow_run_id": tracker.mlflow_run_id,
     }

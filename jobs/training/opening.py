@@ -10,6 +10,7 @@ from crossfield.pipeline.config.settings import ModelChoice, Settings, TypedKeys
 from crossfield.pipeline.config.validation import validate
 from crossfield.pipeline.data.manifest import Dataset
 from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.events import Listener, Notice
 from crossfield.pipeline.ownership import OWNER, in_use, owner_of
 from crossfield.pipeline.runs import Run, RunRecord
 from crossfield.pipeline.training.warm_start import check_warm_start
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 # The data position, the model and its optimizer state all depend on these.
 FIXED_ON_RESUME = (
-    "data.*", "model.*", "seed", "name", "workdir", "train.init_from",
+    "data.*", "model.*", "seed", "name", "workdir", "train.init_from", "train.final_pass",
     "train*.batch_size", "train*.negatives", "train*.loss", "train.*.name",
 )  # fmt: skip
 
@@ -40,6 +41,25 @@ def resumed_settings(saved: Settings, overrides: Sequence[str]) -> Settings:
                 "with train.init_from if it should begin from this one's weights."
             )
     return settings
+
+
+def with_safe_length(settings: Settings, dataset: Dataset, listener: Listener) -> Settings:
+    """Default epochs count on validation to stop them."""
+    epochs = settings.train.unvalidated_epochs or settings.train.epochs
+    chosen = any(
+        settings.typed(f"{of}train.epochs") for of in ("", f"models.{settings.model.name}.")
+    )
+    if (
+        dataset.rows("valid")
+        or chosen
+        or settings.train.max_steps
+        or epochs >= settings.train.epochs
+    ):
+        return settings
+    listener(Notice(f"No validation rows can stop this run, so train.epochs is {epochs}."))
+    return settings.model_copy(
+        update={"train": settings.train.model_copy(update={"epochs": epochs})}
+    )
 
 
 def check_against_data(settings: Settings, dataset: Dataset) -> Task:

@@ -18,11 +18,14 @@ def summary(result: Result, settings: Settings) -> str:
         f"{result['train_rows_per_s']:,} rows/s on {workers}, "
         f"{result['seconds']['total']:.1f} s in all."
     ]
+    lines += [f"  start   {split} {format_metrics(m)}" for split, m in result["start"].items()]
     if result["valid"]:
         first, *targets = format_metrics(result["valid"]).splitlines()
         lines += [f"  valid   {first}  (step {result['best_step']:,})", *targets]
     if result["test"]:
         lines.append(f"  test    {format_metrics(result['test'])}")
+    for split, constant in list(result["constant"].items())[-1:]:
+        lines.append(f"  always predicting the {split} mean: {format_metrics(constant)}")
     for target, slices in groupby(slices_of(result["test_details"]), itemgetter(0)):
         for _, value, figures in list(slices)[:10]:
             lines.append(f"          {target}{', ' * bool(target)}{value}: {figures}")

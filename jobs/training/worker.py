@@ -1,5 +1,6 @@
 """What a training process does, however it was launched."""
 
+import gc
 import logging
 import warnings
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from crossfield.pipeline.config.settings import Settings
 from crossfield.pipeline.data.manifest import Dataset
 from crossfield.pipeline.embedding.installation import load_kernels
+from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.events import Listener, ignore
 from crossfield.pipeline.runs import Run
 
@@ -52,6 +54,8 @@ def work(
     """Needs a process group. Only the first rank reports to `listener`."""
     load_kernels(device.type == "cuda")
     quiet_libraries()
+    import torch
+
     from crossfield.pipeline.training.run import run_stages
     from crossfield.pipeline.training.trainer import Session
     from crossfield.pipeline.training.worker import Worker
@@ -62,4 +66,16 @@ def work(
     session = Session(
         job.dataset, job.run, settings.seed, settings.evaluation, worker, listener, should_stop
     )
-    return run_stages(session, settings.train, settings.workdir, job.test)
+    gc.collect()  # the tables of a run that failed in this process
+    try:
+        return run_stages(
+            session, settings.train, settings.workdir, job.test, settings.final_splits
+        )
+    except torch.OutOfMemoryError as error:  # a restart would only meet it again
+        raise UserError(
+            f"Worker {worker.rank} ran out of GPU memory. Lower train.batch_size, add workers, or "
+            "make room with train.cuda.fp16_tables=true or train.cuda.host_cache=0.2."
+        ) from error
+    finally:
+        gc.collect()  # TorchRec's modules hold their tables in reference cycles
+        torch.cuda.empty_cache()

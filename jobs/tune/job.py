@@ -44,7 +44,7 @@ def tune(
         model_settings(settings.model)
         space = read_space(space_file) if space_file else {}
         extremes = [load_settings(config, [*overrides, extreme]) for extreme in extremes_of(space)]
-        dataset = prepare(settings, listener).dataset
+        dataset = prepare(with_values(settings, {"train.final_pass": False}), listener).dataset
         if not dataset.rows("valid"):
             raise UserError("Tuning needs validation rows: give data.valid or data.valid_fraction.")
         for candidate in (settings, *extremes):

@@ -18,7 +18,7 @@ def run_trial(
     config: dict[str, Any], tell: Tell, settings: Settings, space: Space, parent: str
 ) -> None:
     """The driver sends every trial's journal to MLflow, so a trial only writes its own."""
-    values = from_optuna(space, config) | {"name": config["run"]}
+    values = from_optuna(space, config) | {"name": config["run"], "train.final_pass": False}
     reporter = _Reporter(tell)
     try:
         with sent_by_another(settings):
@@ -39,7 +39,7 @@ class _Reporter:
     def __call__(self, event: Event) -> None:
         if isinstance(event, StageStarted):
             self._stage = event
-        elif isinstance(event, Evaluated) and event.stage == MAIN_STAGE:
+        elif isinstance(event, Evaluated) and (event.stage, event.split) == (MAIN_STAGE, "valid"):
             score = event.metrics.get(str(self._stage.monitor))
             if score is not None:
                 signed = score if self._stage.higher_is_better else -score

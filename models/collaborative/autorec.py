@@ -4,6 +4,7 @@ Both matrices are tables, and only observed ratings are ever touched. V r is the
 rows, weighted by their ratings. The decoder looks up a row of W for each rating that is asked for.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 
 from crossfield.models.base import Inputs, Table
 from crossfield.models.collaborative.user_item import ASKED, RATED, Reconstructor
-from crossfield.models.features import Features
+from crossfield.models.features import Features, Field
 from crossfield.models.layers.sampled_dot import sampled_dot
 from crossfield.models.settings import CheckedSettings
 
@@ -47,6 +48,9 @@ class AutoRec(Reconstructor):
     def forward(self, inputs: Inputs) -> Tensor:
         decoded = sampled_dot(inputs["decoder", ASKED], self.encode(inputs), inputs.examples[ASKED])
         return self.clipped(self.rating(decoded + inputs["biases", ASKED].flatten()))
+
+    def computed(self, field: Field) -> Callable[[Inputs], Tensor] | None:
+        return self.encode if field == self.example else None
 
     def score_all(self, users: Inputs, items: Inputs) -> Tensor:
         examples, entries = (items, users) if self.by_item else (users, items)

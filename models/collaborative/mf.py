@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from crossfield.models.base import Inputs, Table
-from crossfield.models.collaborative.user_item import RatingModel
+from crossfield.models.collaborative.user_item import DotProductModel, RatingModel
 from crossfield.models.features import Features
 from crossfield.models.settings import CheckedSettings
 
@@ -16,7 +18,7 @@ class MFSettings(CheckedSettings):
     """Width of each user's and item's vector."""
 
 
-class MF(RatingModel):
+class MF(RatingModel, DotProductModel):
     """r = μ + b_u + b_i + <p_u, q_i>"""
 
     paper = "Koren, Bell and Volinsky, IEEE Computer 2009"
@@ -34,6 +36,9 @@ class MF(RatingModel):
         p, q = inputs["vectors"].unbind(dim=1)
         return self.clipped(self.rating(inputs["biases"].sum(dim=(1, 2)) + (p * q).sum(dim=1)))
 
-    def score_all(self, users: Inputs, items: Inputs) -> Tensor:
-        p, q = users["vectors"][:, 0], items["vectors"][:, 1]
-        return self.rating(users["biases"][:, 0] + items["biases"][:, 1].T + p @ q.T)
+    def queries(self, users: Inputs) -> Tensor:
+        own = pad(self.scale.spread * users["vectors"][:, 0], (0, 1), value=self.scale.spread)
+        return torch.cat([own, self.rating(users["biases"][:, 0])], 1)
+
+    def items(self, items: Inputs) -> Tensor:
+        return pad(torch.cat([items["vectors"][:, 1], items["biases"][:, 1]], 1), (0, 1), value=1)

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from crossfield.models.base import Inputs, Model, Table
-from crossfield.models.collaborative.user_item import UserItemModel
+from crossfield.models.collaborative.user_item import DotProductModel, UserItemModel
 from crossfield.models.features import Features
 from crossfield.models.layers import MLP, Score
 from crossfield.models.settings import CheckedSettings
@@ -46,7 +47,7 @@ class NeuralCF(UserItemModel):
     task = "ranking"
 
 
-class GMF(NeuralCF):
+class GMF(NeuralCF, DotProductModel):
     """s = h·(p_u * q_i)"""
 
     Settings = GMFSettings
@@ -61,9 +62,11 @@ class GMF(NeuralCF):
         p, q = inputs["gmf"].unbind(dim=1)
         return self.score(p * q)
 
-    def score_all(self, users: Inputs, items: Inputs) -> Tensor:
-        p, q = users["gmf"][:, 0], items["gmf"][:, 1]
-        return (p * self.score.weight) @ q.T + self.score.bias
+    def queries(self, users: Inputs) -> Tensor:
+        return pad(users["gmf"][:, 0] * self.score.weight, (0, 1), value=float(self.score.bias))
+
+    def items(self, items: Inputs) -> Tensor:
+        return pad(items["gmf"][:, 1], (0, 1), value=1)
 
 
 class NCFMLP(NeuralCF):

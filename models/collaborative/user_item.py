@@ -1,5 +1,6 @@
 """What the models of a user-item log have in common."""
 
+from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
@@ -25,6 +26,23 @@ class UserItemModel(Model):
     def score_all(self, users: Inputs, items: Inputs) -> Tensor:
         """[U, I]: `forward` for every pair, unclipped, from one lookup for each side."""
         raise NotImplementedError
+
+    def computed(self, field: Field) -> Callable[[Inputs], Tensor] | None:
+        """What gives the users' or the items' vectors, if they are not rows of a table."""
+        return None
+
+
+class DotProductModel(UserItemModel):
+    """An output is <query, item>, so an index can find the highest."""
+
+    def queries(self, users: Inputs) -> Tensor:
+        raise NotImplementedError
+
+    def items(self, items: Inputs) -> Tensor:
+        raise NotImplementedError
+
+    def score_all(self, users: Inputs, items: Inputs) -> Tensor:
+        return self.queries(users) @ self.items(items).T
 
 
 class RatingModel(UserItemModel):

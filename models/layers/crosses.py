@@ -12,7 +12,10 @@ PRIME, MULTIPLIER = 2_147_483_647, 1_583_458_089
 
 
 class Cross:
-    """Numbers the combinations exactly if `max_size` ids are enough, and else hashes them."""
+    """Numbers the combinations exactly if `max_size` ids are enough, and else hashes them.
+
+    Those with an id that a warm start added are hashed into `max_size` more, so none is renumbered.
+    """
 
     def __init__(self, parts: list[Field], max_size: int) -> None:
         name = "×".join(part.name for part in parts)  # not a name that a column would have
@@ -22,20 +25,27 @@ class Cross:
                 f"cannot cross [{', '.join(part.name for part in parts)}]: name two or more "
                 "different features, of which at most one is multi-hot."
             )
-        combinations = math.prod(part.size for part in parts)
-        self.parts, self.hashed = parts, combinations > max_size
+        self.sizes = {part: part.first_size or part.size for part in parts}
+        combinations = math.prod(self.sizes.values())
+        self.hashed, self.first_size = combinations > max_size, min(combinations, max_size)
+        self.later_size = max_size if any(part.first_size for part in parts) else 0
         self.longest = (multi_hot or parts)[0]
-        self.field = Field(name, min(combinations, max_size), name, self.longest.pooling)
+        self.field = Field(name, self.first_size + self.later_size, name, self.longest.pooling)
 
     def __call__(self, bags: Mapping[str, Bag]) -> Bag:
         """An id for each id of the multi-hot part, with its weight."""
         longest = bags[self.longest.name]
-        crossed = torch.zeros_like(longest.ids, dtype=torch.int64)
-        for part in self.parts:
+        crossed = later = torch.zeros_like(longest.ids, dtype=torch.int64)
+        is_later = crossed > 0
+        for part, size in self.sizes.items():
             ids = bags[part.name].ids
             if longest.lengths is not None and part != self.longest:
                 ids = ids.repeat_interleave(longest.lengths, 0, output_size=crossed.shape[0])
-            crossed = (crossed * part.size + ids) % PRIME
+            crossed = (crossed * size + ids) % PRIME
+            if self.later_size:
+                later, is_later = (later + ids) * MULTIPLIER % PRIME, is_later | (ids >= size)
         if self.hashed:
-            crossed = crossed * MULTIPLIER % PRIME % self.field.size
+            crossed = crossed * MULTIPLIER % PRIME % self.first_size
+        if self.later_size:
+            crossed = torch.where(is_later, self.first_size + later % self.later_size, crossed)
         return longest._replace(ids=crossed.to(longest.ids.dtype))

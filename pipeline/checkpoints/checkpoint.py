@@ -30,6 +30,10 @@ class Progress(BaseModel):
     rate_scale: float = 1.0  # what plateaus have left of the learning rates
     best_step: int | None = None
     best_metrics: dict[str, float] = {}  # empty beside a `best_step` that has yet to be measured
+    best_constant: dict[str, float] = {}  # as in `Evaluation`
+    best_loss_ratio: float | None = None
+    start_metrics: dict[str, dict[str, float]] = {}  # by split, of the model that it started from
+    notes: list[str] = []
     validations_without_gain: int = 0
     timed_rows: int = 0
     timed_seconds: float = 0.0

@@ -12,6 +12,10 @@ def table_key(table: str, vocabulary: str) -> str:
     return f"table/{table}/{vocabulary}"
 
 
+def state_key(optimizer: str, stored_table: str) -> str:
+    return f"table_state/{optimizer}/{stored_table}"
+
+
 @dataclass(frozen=True)
 class Region:
     """`tensor` is the part of the global tensor `key` that starts at `corner`."""

@@ -42,6 +42,8 @@ class DataSettings(Schema):
     """An earlier data set, run or export, whose ids and scalers are kept."""
     extend_vocabulary: bool = True
     """With `vocabulary_from`: give new values new ids. If false, they are unseen."""
+    expire_after: PositiveInt | None = None
+    """With `vocabulary_from`: an id unseen in this many data sets gives its row to a new value."""
     skip_malformed: bool = False
     """Leave malformed rows out, and keep them in the data set's `rejected` folder."""
 
@@ -87,6 +89,8 @@ class DataSettings(Schema):
             raise ValueError("valid_fraction and test_fraction leave no rows to train on.")
         if not (self.extend_vocabulary or self.vocabulary_from):
             raise ValueError("extend_vocabulary=false needs a vocabulary_from to freeze.")
+        if self.expire_after and not self.extend_vocabulary:
+            raise ValueError("expire_after has no effect on a frozen vocabulary. Remove it.")
         return self
 
     @model_validator(mode="after")

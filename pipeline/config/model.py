@@ -54,8 +54,11 @@ def spelt_out(choice: ModelChoice) -> ModelChoice:
 
 
 def build_model(choice: ModelChoice, features: Features) -> Model:
+    from crossfield.models.sequence.attending import Attending
+
     try:
-        return chosen_class(choice)(features, model_settings(choice))
+        model = chosen_class(choice)(features, model_settings(choice))
+        return Attending(model) if choice.attend else model
     except ValueError as error:
         raise UserError(f"model {choice.name}: {error}") from error
 

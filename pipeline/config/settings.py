@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, Field, NonNegativeInt, field_validator
 
@@ -20,6 +20,8 @@ class ModelChoice(Section):
 
     name: str = "deepfm"
     """A built-in model, or your own as `path/file.py:Class`."""
+    attend: Literal["din"] | None = None
+    """Click and multi-task models: read sequences by attention. Unset: as their mean."""
     _file_version: int = FORMAT_VERSION
 
     @classmethod
@@ -42,6 +44,11 @@ class ModelChoice(Section):
     @property
     def options(self) -> dict[str, Any]:
         return dict(self.model_extra or {})
+
+    @property
+    def all_options(self) -> dict[str, Any]:
+        """The model's own keys, and those for any model that are set."""
+        return self.options | ({"attend": self.attend} if self.attend else {})
 
     @property
     def short_name(self) -> str:
@@ -87,6 +94,15 @@ class Settings(Section):
                 "only those and _ . = + -"
             )
         return name
+
+    @property
+    def final_splits(self) -> tuple[Literal["valid", "test"], ...]:
+        """Those of the final pass. A split with files of its own is never trained on."""
+        asked = (
+            bool(self.train.init_from) if self.train.final_pass is None else self.train.final_pass
+        )
+        splits: tuple[Literal["valid", "test"], ...] = ("valid", "test")
+        return tuple(split for split in splits if asked and not getattr(self.data, split))
 
     def typed(self, key: str) -> bool:
         """Whether the user set this key or one under it; a preset's may serve other models."""

@@ -68,7 +68,7 @@ class StageSettings(Goal):
     batch_size: PositiveInt = 4096
     """Rows a step, over all workers."""
     negatives: PositiveInt = 4
-    """Ranking models: unseen items drawn for each positive, afresh every epoch."""
+    """On a log of positives: unseen items drawn for each, afresh every epoch."""
     optimizer: DenseOptimizer = DenseOptimizer()
     """Of the dense layers."""
     tables: dict[str, TableOptimizer] = {}
@@ -104,6 +104,10 @@ class TrainSettings(StageSettings):
     """By pre-training stage: the keys above, where they differ from the main stage's."""
     init_from: RunName | None = None
     """Start from this run's best checkpoint, weights and optimizer state."""
+    final_pass: bool | None = None
+    """Once measured on them, train on the rows held out of `data.path`. Unset: with `init_from`."""
+    unvalidated_epochs: PositiveInt | None = None
+    """Takes the place of a default `epochs` where there are no validation rows to stop by."""
     workers: PositiveInt | None = None
     """Training processes. Unset: one for each GPU, or else one on all cores."""
     min_workers: PositiveInt | None = None

@@ -4,6 +4,7 @@ import dataclasses
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import pyarrow as pa
 import torch
@@ -51,6 +52,35 @@ class Batch:
         gaps = {s.name: _tensor(columns[f"gaps/{s.name}"].flatten()) for s in features.sequences}
         return cls(bags, dense, labels, weights, groups, global_rows, gaps)
 
+    def take(self, rows: Tensor) -> Batch:
+        """The features of these rows, which may repeat."""
+        bags, gaps = {}, {}
+        for name, (ids, lengths, weights) in self.bags.items():
+            places = rows
+            if lengths is not None:
+                places, lengths = spans(self._starts[name][rows], lengths[rows]), lengths[rows]
+            bags[name] = Bag(ids[places], lengths, None if weights is None else weights[places])
+            if (sequence := name.rpartition("/")[0]) in self.gaps:
+                gaps[sequence] = self.gaps[sequence][places]
+        return Batch(bags, self.dense[rows], gaps=gaps)
+
+    @cached_property
+    def _starts(self) -> dict[str, Tensor]:
+        return {name: n.cumsum(0) - n for name, (_, n, _) in self.bags.items() if n is not None}
+
+
+def spans(starts: Tensor, lengths: Tensor) -> Tensor:
+    """The places from each start on, for its length, one run after the other."""
+    shifts = (starts - (lengths.cumsum(0) - lengths)).repeat_interleave(lengths)
+    return shifts + torch.arange(shifts.shape[0])
+
+
+def vector_bag(vectors: Tensor) -> Bag:
+    """[B, L] as the weights of the ids 0 to L − 1."""
+    rows, length = vectors.shape
+    ids = torch.arange(length, dtype=torch.int32).repeat(rows)
+    return Bag(ids, torch.full((rows,), length, dtype=torch.int32), vectors.flatten())
+
 
 def model_bags(
     model: Model, batch: Batch, generator: torch.Generator | None = None
@@ -90,6 +120,8 @@ def example_of_each_id(bag: Bag) -> Tensor:
 
 
 def _bag(field: Field, columns: dict[str, pa.Array]) -> Bag:
+    if (vectors := columns.get(f"vectors/{field.name}")) is not None:
+        return vector_bag(_tensor(vectors.flatten()).view(-1, field.size))
     ids = columns[f"ids/{field.name}"]
     if field.pooling == "one":
         return Bag(_tensor(ids))

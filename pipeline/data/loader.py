@@ -19,12 +19,20 @@ MOST_WINDOW_ROWS = 1 << 20
 
 
 class Loader:
-    """One rank's view of a split. Every rank gets as many batches; some may be empty."""
+    """One rank's view of some splits. Every rank gets as many batches; some may be empty."""
 
-    def __init__(self, dataset: Dataset, split: Split, rank: int, workers: int) -> None:
-        self.rows = dataset.rows(split)
+    def __init__(
+        self, dataset: Dataset, split: Split | tuple[Split, ...], rank: int, workers: int
+    ) -> None:
+        splits = split if isinstance(split, tuple) else (split,)
+        self.rows = sum(map(dataset.rows, splits))
         self._rank, self._workers = rank, workers
-        self._folder, self._shards = dataset.folder / split, dataset.manifest.shards[split]
+        self._folder = dataset.folder
+        self._shards = [
+            shard.model_copy(update={"name": f"{split}/{shard.name}"})
+            for split in splits
+            for shard in dataset.manifest.shards[split]
+        ]
         self._features = dataset.encoding.features()
         ids = sum(dataset.encoding.ids_per_row.values())
         values = round(1 + ids + len(dataset.encoding.dense))

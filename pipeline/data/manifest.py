@@ -110,9 +110,13 @@ def targets_of(schema: Schema) -> list[EncodedTarget]:
 
 class Vocabulary(BaseModel):
     size: int
-    file: str | None  # Parquet, with the `value` and `count` of each id; None if values are hashed
+    # Parquet, or None if values are hashed. For each id: its `value` and `count`; under
+    # `expire_after`, for how many data sets it has been `idle`; and under `count_held_out`, whether
+    # it is `untrained` until the final pass.
+    file: str | None
     digest: str  # of the values, in order
     lineage: list[str] = []  # digests of the vocabularies that this one extends
+    first_size: int | None = None  # before it grew, if it has
 
 
 class Scaler(BaseModel):
@@ -158,23 +162,32 @@ class Encoding(Sealed):
         fields = [(f.name, f.vocabulary, f.pooling) for f in self.fields]
         return fields, self.dense, [*self.vectors.items()], [(s.name, s.of) for s in self.sequences]
 
-    def extends(self, other: Encoding) -> bool:
-        """Whether each id and dense input of the other means the same here. Ids may be added."""
-        return (self.layout, self.scalers) == (other.layout, other.scalers) and all(
-            other.vocabularies[name].digest in (vocabulary.digest, *vocabulary.lineage)
-            for name, vocabulary in self.vocabularies.items()
-        )
+    def encodes_otherwise(self, earlier: Encoding) -> list[str]:
+        """The features of both whose ids or numbers differ in meaning. Ids may have been added."""
+        renumbered = [
+            name
+            for name, now in self.vocabularies.items()
+            if earlier.vocabularies.get(name, now).digest not in (now.digest, *now.lineage)
+        ]
+        return renumbered + [
+            n for n, now in self.scalers.items() if earlier.scalers.get(n, now) != now
+        ]
 
     @property
     def ids_per_row(self) -> dict[str, float]:
         """By a model's field: the mean over the training rows."""
         events = {f"{s.name}/{of}": s.mean_length for s in self.sequences for of in s.of}
-        return {field.name: field.mean_length for field in self.fields} | events
+        return {field.name: field.mean_length for field in self.fields} | events | self.vectors
 
     def features(self) -> Features:
         from crossfield.models.features import Features, Field, RatingScale, SequenceField, Target
 
-        fields = {f.name: Field(f.name, f.size, f.vocabulary, f.pooling) for f in self.fields}
+        first_sizes = {name: stored.first_size for name, stored in self.vocabularies.items()}
+        fields = {
+            f.name: Field(f.name, f.size, f.vocabulary, f.pooling, first_sizes.get(f.vocabulary))
+            for f in self.fields
+        }
+        fields |= {name: Field(name, size, name, "weighted") for name, size in self.vectors.items()}
         user, item = (
             next(map(fields.get, self.raw.named(role)), None) for role in ("user", "item")
         )
@@ -186,7 +199,24 @@ class Encoding(Sealed):
             for s in self.sequences
         )
         every = (*fields.values(), *(mean for sequence in sequences for mean in sequence.means))
-        return Features(every, tuple(self.dense), user, item, ratings, targets, sequences)
+        towers = self.raw.towers
+        items = tuple(name for name in towers if towers[name] == "item")
+        unplaced = tuple(
+            name for name in dict.fromkeys([*fields, *self.dense]) if name not in towers
+        )
+        vectors = tuple(self.vectors)
+        return Features(
+            every,
+            tuple(self.dense),
+            user,
+            item,
+            ratings,
+            targets,
+            sequences,
+            vectors,
+            items,
+            unplaced,
+        )
 
 
 class Shard(BaseModel):
@@ -215,6 +245,13 @@ class Tally(BaseModel):
     unseen: dict[str, int] = {}
 
 
+class Counted(BaseModel):
+    """What a data set's counts cover, so that an overlapping window does not count it again."""
+
+    files: list[str] = []  # marks of their content
+    until: float | None = None  # the latest time
+
+
 class Manifest(Sealed):
     digest: str
     shards: dict[Split, list[Shard]]
@@ -222,6 +259,7 @@ class Manifest(Sealed):
     tallies: dict[Split, Tally] = {}
     rejected_rows: int = 0
     counts: dict[str, int] = {}  # the CRC-32 of each file in `counts/`
+    counted: Counted = Counted()
 
     @classmethod
     def from_version_1(cls, values: dict[str, Any]) -> dict[str, Any]:

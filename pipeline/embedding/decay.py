@@ -5,17 +5,28 @@ sweep whose period grows with the tables, so that the cost of a step does not. W
 that was never looked up has no step size yet, and is left alone.
 """
 
+import contextlib
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from crossfield.pipeline.embedding.collections import EPSILON
 from crossfield.pipeline.embedding.layout import Pack
-from crossfield.pipeline.embedding.shards import LocalTables, Span
+from crossfield.pipeline.embedding.shards import Kernel, LocalTables, Span
 
 SWEPT_VALUES = 1 << 20  # at a time, which bounds the temporaries
 FP16_STEP = 1 << 13  # between neighbouring fp16 values, in the bits of an fp32
+HOST_SWEEP_COST = 64  # a GPU reads its own memory about this much faster than the host's
+
+
+@dataclass
+class _Debt:
+    kernel: Kernel
+    period: int
+    steps: int = 0  # since its last sweep
+    rate_scales: float = 0.0  # their sum
 
 
 class WholeTableL2:
@@ -23,28 +34,36 @@ class WholeTableL2:
         self, packs: Sequence[Pack], tables: LocalTables, batch_size: int, rows_per_epoch: int
     ) -> None:
         self._tables, self._rows_per_epoch = tables, rows_per_epoch
-        self._kernels = [kernel for kernel in tables.kernels if _decays(kernel.pack)]
         rows = sum(stored.rows for pack in packs if _decays(pack) for stored in pack.stored)
-        self._period = 1 + rows // (8 * batch_size + 16384)
-        self._steps, self._rate_scales = 0, 0.0  # since the last sweep
+        period = 1 + rows // (8 * batch_size + 16384)
+        self._debts = [
+            _Debt(kernel, period * (HOST_SWEEP_COST if kernel.cached else 1))
+            for kernel in tables.kernels
+            if _decays(kernel.pack)
+        ]
 
     def after_step(self, step: int, rate_scale: float) -> None:
-        self._steps += 1
-        self._rate_scales += rate_scale
-        if step % self._period == 0:
-            self.settle()
+        for debt in self._debts:
+            debt.steps += 1
+            debt.rate_scales += rate_scale
+            if step % debt.period == 0:
+                self._pay(debt)
 
     def settle(self) -> None:
         """Apply what is owed, as evaluating and saving need."""
-        if self._steps and self._kernels:
-            with self._tables.uncached():
-                for kernel in self._kernels:
-                    settings = kernel.pack.optimizer
-                    l2 = settings.l2_for(self._rows_per_epoch)
-                    strength = l2 * settings.lr * self._rate_scales / self._steps
-                    for span in kernel.spans:
-                        _shrink(span, strength, self._steps)
-        self._steps, self._rate_scales = 0, 0.0
+        for debt in self._debts:
+            if debt.steps:
+                self._pay(debt)
+
+    def _pay(self, debt: _Debt) -> None:
+        settings = debt.kernel.pack.optimizer
+        strength = (
+            settings.l2_for(self._rows_per_epoch) * settings.lr * debt.rate_scales / debt.steps
+        )
+        with self._tables.uncached() if debt.kernel.cached else contextlib.nullcontext():
+            for span in debt.kernel.spans:
+                _shrink(span, strength, debt.steps)
+        debt.steps, debt.rate_scales = 0, 0.0
 
 
 def _decays(pack: Pack) -> bool:

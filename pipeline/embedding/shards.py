@@ -2,7 +2,8 @@
 
 import contextlib
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -15,9 +16,11 @@ from torchrec.distributed.batched_embedding_kernel import (
     BatchedFusedEmbeddingBag,
 )
 
-from crossfield.pipeline.checkpoints.regions import Region, table_key
+from crossfield.pipeline.checkpoints.regions import Region, state_key, table_key
+from crossfield.pipeline.data.hiding import Mask
 from crossfield.pipeline.embedding.collections import stored_by_key
 from crossfield.pipeline.embedding.layout import Pack, Part, StoredTable, lookups_of
+from crossfield.pipeline.machine import usable_cpus
 
 SEEDED_ROWS = 4096  # rows that are drawn from one seed
 
@@ -54,6 +57,11 @@ class Kernel:
     fused: bool
     shards: list[Shard]
 
+    @property
+    def cached(self) -> bool:
+        """Whether its tables lie in host memory, behind a cache on the GPU."""
+        return self.fused and bool(self.module.lxu_cache_weights.numel())
+
     @cached_property
     def spans(self) -> list[Span]:
         """The shards' memory, joined where it lies end to end, for rules that treat rows alike."""
@@ -76,19 +84,33 @@ class LocalTables:
             for module in sharding.modules()
             if isinstance(module, BaseBatchedEmbeddingBag)
         ]
+        for shard in self._shards():
+            shard.weight.zero_()  # the padding stays so
 
-    def initialise(self, seed: int) -> None:
-        """A row's values depend on the seed, its table and its number, and not on the sharding."""
-        for shard in (shard for kernel in self.kernels for shard in kernel.shards):
-            shard.weight.zero_()
-            for part, column, weight in shard.parts():
-                if part.init_std:
-                    _draw(shard, part, column, weight, seed)
+    def initialise(self, seed: int, fresh: Mapping[str, Mask] | None = None) -> None:
+        """A row's values depend on the seed, its table and its number, and not on the sharding.
+
+        `fresh` marks the only rows to start anew, by stored table.
+        """
+        blocks = (
+            (shard, start, None if fresh is None else fresh[shard.stored.name])
+            for shard in self._shards()
+            for start in range(
+                shard.first_row - shard.first_row % SEEDED_ROWS,
+                shard.first_row + len(shard.weight),
+                SEEDED_ROWS,
+            )
+        )
+        with ThreadPoolExecutor(usable_cpus()) as pool:
+            list(pool.map(lambda block: _draw(*block, seed), blocks, buffersize=256))
+
+    def _shards(self) -> Iterator[Shard]:
+        return (shard for kernel in self.kernels for shard in kernel.shards)
 
     @contextlib.contextmanager
     def uncached(self) -> Iterator[None]:
         """In this block the shards are the only copy: GPU caches are written back, then emptied."""
-        cached = [k.module for k in self.kernels if k.fused and k.module.lxu_cache_weights.numel()]
+        cached = [kernel.module for kernel in self.kernels if kernel.cached]
         for module in cached:
             module.flush()
         yield
@@ -97,7 +119,7 @@ class LocalTables:
 
     def weight_regions(self) -> Iterator[Region]:
         """By declared table, so that a checkpoint knows nothing of packing or sharding."""
-        for shard in (shard for kernel in self.kernels for shard in kernel.shards):
+        for shard in self._shards():
             for part, column, weight in shard.parts():
                 key = table_key(part.table, shard.stored.vocabulary)
                 shape = (shard.stored.rows, len(part.columns))
@@ -107,7 +129,7 @@ class LocalTables:
         for kernel in self.kernels:
             optimizer = kernel.pack.optimizer.name
             for shard in kernel.shards:
-                key = f"table_state/{optimizer}/{shard.stored.name}"
+                key = state_key(optimizer, shard.stored.name)
                 rows, width = shard.stored.rows, shard.stored.width
                 if optimizer == "ftrl":
                     yield Region(key, (rows, 2), (shard.first_row, 0), shard.weight[:, 2:])
@@ -151,12 +173,27 @@ def _joined(first: Any, second: Any) -> Any:
     return first.as_strided((len(first) + len(second), *first.shape[1:]), first.stride())
 
 
-def _draw(shard: Shard, part: Part, column: int, weight: Tensor, seed: int) -> None:
-    name = zlib.crc32(table_key(part.table, shard.stored.vocabulary).encode())
-    first, stop = shard.first_row, shard.first_row + len(weight)
-    for start in range(first - first % SEEDED_ROWS, stop, SEEDED_ROWS):
-        shape = (min(SEEDED_ROWS, stop - start), len(part.columns))
-        drawn = np.random.default_rng((seed, name, start)).standard_normal(shape, np.float32)
-        own = torch.from_numpy(drawn)[max(first - start, 0) :, column : column + weight.shape[1]]
-        offset = max(start - first, 0)
-        weight[offset : offset + len(own)] = own * part.init_std
+def _draw(shard: Shard, start: int, fresh: Mask | None, seed: int) -> None:
+    """The shard's rows among the `SEEDED_ROWS` from `start` on."""
+    first, stop = (
+        max(start, shard.first_row),
+        min(start + SEEDED_ROWS, shard.first_row + len(shard.weight)),
+    )
+    local = slice(first - shard.first_row, stop - shard.first_row)
+    rows: Any = slice(None)
+    if fresh is not None:
+        if not fresh[first:stop].any():
+            return
+        rows = torch.from_numpy(np.flatnonzero(fresh[first:stop]))
+        for values in (shard.weight, shard.state):
+            if values is not None:
+                values[local][rows] = 0
+    for part, column, weight in shard.parts():
+        if part.init_std:
+            name = zlib.crc32(table_key(part.table, shard.stored.vocabulary).encode())
+            random = np.random.default_rng((seed, name, start))
+            drawn = random.standard_normal((stop - start, len(part.columns)), np.float32)
+            own = drawn[first - start :, column : column + weight.shape[1]] * np.float32(
+                part.init_std
+            )
+            weight[local][rows] = torch.from_numpy(own)[rows].to(weight)

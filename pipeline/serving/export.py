@@ -7,8 +7,6 @@ from safetensors.torch import save
 from crossfield.pipeline.config.model import build_model, spelt_out, user_model_file
 from crossfield.pipeline.config.train import Goal
 from crossfield.pipeline.data.manifest import Encoding
-from crossfield.pipeline.data.user_item.events import EVENTS_FOLDER
-from crossfield.pipeline.data.user_item.interactions import HISTORY_FILE
 from crossfield.pipeline.runs import Run
 from crossfield.pipeline.serving.layout import (
     DENSE_FILE,
@@ -21,9 +19,8 @@ from crossfield.pipeline.serving.lookup import plan_blocks
 from crossfield.pipeline.serving.table_file import Span, write_table
 from crossfield.pipeline.serving.weights import RunWeights
 from crossfield.pipeline.storage import Location
-from crossfield.pipeline.tasks.base import Task, TaskContext
+from crossfield.pipeline.tasks.base import TaskContext
 from crossfield.pipeline.tasks.registry import task_of
-from crossfield.pipeline.tasks.user_item import UserItemTask
 from crossfield.pipeline.versioned import write_versioned
 
 
@@ -36,7 +33,7 @@ def write_export(run: Run, folder: Path, int8: bool) -> dict[str, dict[str, Span
     goal = Goal(**{key: getattr(settings.train, key) for key in Goal.model_fields})
     run.encoding.copy_to(export.encoding)
     context = TaskContext(encoding, export.encoding, goal, settings.evaluation)
-    _drop_unneeded_history(task_of(model, context))
+    task_of(model, context).keep_only_what_scoring_needs()
     name = choice.name
     if user_model_file(name):
         name = f"{run.model_file.name}:{choice.short_name}"
@@ -54,22 +51,10 @@ def write_export(run: Run, folder: Path, int8: bool) -> dict[str, dict[str, Span
         run=run.folder.name,
         model=name,
         model_file_version=choice.file_version,
-        options=spelt_out(choice).options,
+        options=spelt_out(choice).all_options,
         goal=goal,
         evaluation=settings.evaluation,
         blocks=blocks,
     )
     write_versioned(record, export.folder / RECORD_FILE)
     return spans
-
-
-def _drop_unneeded_history(task: Task) -> None:
-    """Recommending needs to know which items a user has seen, and few models need the ratings."""
-    folder, encoding = task.context.folder, task.context.encoding
-    if isinstance(task, UserItemTask):
-        pairs = task.interactions
-        (pairs if task.scores_from_ratings else pairs.without_ratings()).write(folder)
-    else:
-        (folder / HISTORY_FILE).delete()
-    (folder / EVENTS_FOLDER).delete()
-    write_versioned(encoding.model_copy(update={"events": []}), folder / "encoding.json")

@@ -6,6 +6,7 @@ model.py                         the user's own model, if any
 dense.safetensors                the model's state
 tables/TABLE-WIDTH.safetensors   one for each block
 model.onnx                       reads the tables from those files
+items.faiss                      an index, for recommending from a large catalogue
 MLmodel and its kin              the folder is an MLflow model too
 """
 
@@ -26,7 +27,8 @@ from crossfield.pipeline.storage import Location
 from crossfield.pipeline.versioned import read_versioned, write_versioned
 
 RECORD_FILE, DENSE_FILE, ONNX_FILE = "export.json", "dense.safetensors", "model.onnx"
-_SCORED_FROM = ("encoding", "tables", "model.py", DENSE_FILE, ONNX_FILE)
+INDEX_FILE = "items.faiss"
+_SCORED_FROM = ("encoding", "tables", "model.py", DENSE_FILE, ONNX_FILE, INDEX_FILE)
 
 
 class Block(BaseModel):

@@ -51,7 +51,7 @@ def look_up(
                 continue
             bag, first_row = bags[field.name], block.first_row[field.vocabulary]
             if field.pooling == "none":
-                found[name, field.name] = _gather(matrix, bag.ids.long() + first_row)
+                found[name, field.name] = gather(matrix, bag.ids.long() + first_row)
             elif field.pooling == "number":
                 numbers.append(field)
             elif bag.lengths is None and bag.weights is None:
@@ -60,11 +60,11 @@ def look_up(
                 parts.append(([field], _pool(matrix, bag, first_row).unsqueeze(1)))
         if single:
             ids = torch.stack([bags[field.name].ids for field in single], dim=1)
-            parts.append((single, _gather(matrix, ids.long() + _first_rows(block, single))))
+            parts.append((single, gather(matrix, ids.long() + _first_rows(block, single))))
         if numbers:
             places = torch.tensor([model.features.dense.index(field.name) for field in numbers])
             values = dense.index_select(1, places).unsqueeze(2)
-            parts.append((numbers, values * _gather(matrix, _first_rows(block, numbers))))
+            parts.append((numbers, values * gather(matrix, _first_rows(block, numbers))))
     return found | ({name: _in_declared_order(table, parts)} if parts else {})
 
 
@@ -84,7 +84,7 @@ def _in_declared_order(table: Table, parts: list[tuple[list[Field], Tensor]]) ->
     return torch.cat(pieces, dim=1) if len(pieces) > 1 else pieces[0]
 
 
-def _gather(matrix: Matrix, rows: Tensor) -> Tensor:
+def gather(matrix: Matrix, rows: Tensor) -> Tensor:
     vectors = functional.embedding(rows, matrix["vectors"])
     if "scales" in matrix:
         return vectors.float() * functional.embedding(rows, matrix["scales"])
@@ -94,14 +94,14 @@ def _gather(matrix: Matrix, rows: Tensor) -> Tensor:
 def _pool(matrix: Matrix, bag: Bag, first_row: int) -> Tensor:
     if bag.lengths is None:
         assert bag.weights is not None
-        return _gather(matrix, bag.ids.long() + first_row) * bag.weights.unsqueeze(1)
+        return gather(matrix, bag.ids.long() + first_row) * bag.weights.unsqueeze(1)
     vectors = matrix["vectors"]
     if torch.compiler.is_exporting():  # as one node, which `onnx_operators` writes out
         return torch.ops.crossfield.sum_bags(vectors, matrix.get("scales"), first_row, *bag)
     rows = bag.ids.long() + first_row
     if "scales" in matrix:  # widen each distinct row once
         distinct, rows = torch.unique(rows, return_inverse=True)
-        vectors = _gather(matrix, distinct)
+        vectors = gather(matrix, distinct)
     lengths = bag.lengths.long()
     return functional.embedding_bag(
         rows, vectors, lengths.cumsum(0) - lengths, mode="sum", per_sample_weights=bag.weights

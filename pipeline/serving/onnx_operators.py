@@ -8,6 +8,8 @@ import torch
 from onnxscript import ir
 from onnxscript import opset18 as op
 
+from crossfield.models.layers import recurrence  # noqa: F401  (defines its operator)
+
 OPSET = 18
 FLOAT, INT64 = ir.DataType.FLOAT, ir.DataType.INT64
 Emit = Callable[..., Any]  # adds a node: (operator, *inputs, **attributes) → its output
@@ -44,6 +46,7 @@ def translations(long_bags: bool) -> dict[Any, Callable[..., Any]]:
 
     return {
         torch.ops.crossfield.sum_bags.default: sum_bags,
+        torch.ops.crossfield.recur.default: _recur,
         torch.ops.aten.repeat_interleave.Tensor: _owners,
     }
 
@@ -55,13 +58,18 @@ def _sum_at_once(vectors_of: Emit, rows: Any, lengths: Any, weights: Any, width:
     return op.ScatterElements(op.ConstantOfShape(shape), places, vectors, reduction="add")
 
 
-def _sum_in_a_loop(vectors_of: Emit, rows: Any, lengths: Any, weights: Any, width: int) -> Any:
+def _loop_body() -> tuple[Any, Emit]:
     body = ir.tape.Tape()
 
     def emit(operator: str, *inputs: Any, **attributes: Any) -> Any:
-        output = ir.val(f"in_bag_{next(_SERIAL)}")  # apart from the names in the graph around it
+        output = ir.val(f"in_loop_{next(_SERIAL)}")  # apart from the names in the graph around it
         return body.op(operator, inputs, attributes, output=output)
 
+    return body, emit
+
+
+def _sum_in_a_loop(vectors_of: Emit, rows: Any, lengths: Any, weights: Any, width: int) -> Any:
+    body, emit = _loop_body()
     ends = op.Unsqueeze(op.CumSum(lengths, op.Constant(value_int=0)), [1])
     starts = op.Sub(ends, op.Unsqueeze(lengths, [1]))
     bag, going = ir.val("bag", INT64, []), ir.val("going", ir.DataType.BOOL, [])
@@ -75,6 +83,29 @@ def _sum_in_a_loop(vectors_of: Emit, rows: Any, lengths: Any, weights: Any, widt
     sums = op.Loop(op.Size(lengths), true, true, body=graph)
     sums.producer().resize_inputs(2)  # the exporter demands a carried value, and there is none
     return sums
+
+
+def _recur(gates: Any, news: Any, a: Any, u_gates: Any, u_new: Any) -> Any:
+    """`models.layers.recurrence.GRU`, a step in each turn."""
+    (body, emit), (steps, _, width) = _loop_body(), news.shape
+    name = f"step_{next(_SERIAL)}"
+    t, going = ir.val(name, INT64, []), ir.val(f"{name}_going", ir.DataType.BOOL, [])
+    h = ir.val(f"{name}_state", FLOAT, [None, width])
+    rz = emit("Sigmoid", emit("Add", emit("Gather", gates, t), emit("MatMul", h, u_gates)))
+    r, z = (
+        emit("Slice", rz, *(emit("Constant", value_ints=[n]) for n in (first, first + width, 1)))
+        for first in (0, width)
+    )
+    c = emit("Tanh", emit("Add", emit("Gather", news, t), emit("Mul", r, emit("MatMul", h, u_new))))
+    state = emit("Add", h, emit("Mul", emit("Mul", z, emit("Gather", a, t)), emit("Sub", c, h)))
+    outputs = [emit("Identity", going), state, emit("Identity", state)]
+    graph = ir.Graph([t, going, h], outputs, nodes=body.nodes, name=name)
+    zeros = op.ConstantOfShape(op.Shape(news, start=1))
+    last = op.Loop(
+        op.Constant(value_int=steps), op.Constant(value=ir.tensor(True)), zeros, body=graph
+    )
+    last.producer().resize_outputs(2)  # the exporter gives a loop one output
+    return last.producer().outputs[1]
 
 
 def _owners(repeats: Any, output_size: Any = None) -> Any:

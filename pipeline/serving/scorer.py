@@ -10,7 +10,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from crossfield.models.base import Inputs, Outputs, named_outputs
+from crossfield.models.base import Inputs, Outputs, Read, named_outputs
 from crossfield.pipeline.config.model import build_model
 from crossfield.pipeline.config.train import Goal
 from crossfield.pipeline.data.batch import Batch, bare_inputs, model_bags
@@ -59,7 +59,8 @@ class Scorer:
 
     def inputs(self, batch: Batch) -> Inputs:
         """The plain lookup. Each table goes by its own bags, which may differ in length."""
-        bags, vectors = model_bags(self.model, batch), {}
+        bags = model_bags(self.model, batch)
+        vectors: dict[Read, Tensor] = {}
         for name in self.model.tables:
             vectors |= look_up(name, self.model, self.tables, bags, batch.dense)
         return replace(bare_inputs(self.model, batch, bags), vectors=vectors)

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from crossfield.pipeline.config.schema import Column, Schema
 from crossfield.pipeline.data.raw.canonical import canonical_frame
 from crossfield.pipeline.data.raw.layout import Wanted
 from crossfield.pipeline.data.raw.limits import MAX_COLUMNS
-from crossfield.pipeline.data.raw.values import from_arrow
+from crossfield.pipeline.data.raw.values import as_text, from_arrow
 from crossfield.pipeline.errors import UserError
 
 if TYPE_CHECKING:
@@ -49,6 +49,14 @@ def read_rows(rows: Sequence[Mapping[str, Any]], schema: Schema) -> pl.DataFrame
             raise UserError(f"Row {number} lacks {key}. Give null for a missing value.") from None
         columns[name] = series_of(key, cells, schema.columns[name])
     return to_frame(columns, schema)
+
+
+def canonical_ids(values: Iterable[object], schema: Schema, name: str) -> pl.Series:
+    """As the log's ids were read, so that 7.0 is 7."""
+    cells = series_of(name, list(values), schema.columns[name])
+    if cells.dtype.is_nested():
+        raise UserError(f"A value of {name} is text or a number, not a list.")
+    return as_text(cells).alias(name)
 
 
 def as_polars(table: Any) -> pl.DataFrame:

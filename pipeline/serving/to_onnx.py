@@ -101,7 +101,7 @@ def _export(scorer: Scorer) -> ir.Model:
             value.shape = None  # in torch's symbols, some of which only hold for the example
     for value in (*graph.inputs[: len(rows)], *graph.outputs):
         rest = rows[value.name].shape[1:] if value.name in rows else ()
-        value.shape = ir.Shape([axes.get(value.name, "rows"), *rest])
+        value.shape = ir.Shape([axes.get(str(value.name), "rows"), *rest])
     return converted.model
 
 
@@ -169,6 +169,9 @@ def _check(scorer: Scorer, file: Path, counts: tuple[int, ...]) -> None:
 def _made_up_rows(features: Features, count: int) -> dict[str, Tensor]:
     generator, rows = torch.Generator().manual_seed(count), {}
     for field in features.plain_fields:
+        if field.name in features.vectors:
+            rows[f"vectors/{field.name}"] = torch.rand(count, field.size, generator=generator)
+            continue
         lengths = torch.arange(2, count + 2) % 4
         total = count if field.pooling == "one" else int(lengths.sum())
         rows[f"ids/{field.name}"] = torch.randint(field.size, (total,), generator=generator)

@@ -23,7 +23,7 @@ class RunWeights:
     def __init__(self, run: Run) -> None:
         from crossfield.pipeline.checkpoints.store import best_checkpoint
 
-        self.checkpoint = best_checkpoint(run.checkpoints())
+        self.checkpoint = best_checkpoint(run.trained())
 
     def dense_state(self) -> dict[str, Tensor]:
         return self.checkpoint.dense_state()

@@ -1,7 +1,7 @@
 """What differs between the kinds of learning: batches, losses, scores and metrics."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, Self
 
 from torch import Tensor
@@ -12,8 +12,10 @@ from crossfield.pipeline.config.evaluation import EvaluationSettings
 from crossfield.pipeline.config.model import model_class
 from crossfield.pipeline.config.train import Goal, StageSettings
 from crossfield.pipeline.data.batch import Batch
+from crossfield.pipeline.data.hiding import Mask, as_unseen
 from crossfield.pipeline.data.loader import Loader
 from crossfield.pipeline.data.manifest import Dataset, Encoding, Split
+from crossfield.pipeline.data.user_item.events import drop_events
 from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.storage import Location
 from crossfield.pipeline.tasks.metrics.evaluation import Evaluation
@@ -47,6 +49,16 @@ class Share(NamedTuple):
             yield step, slice(low, high)
 
 
+class Training(NamedTuple):
+    """Which rows one worker trains on, and how."""
+
+    dataset: Dataset
+    stage: StageSettings
+    seed: int
+    share: Share
+    splits: tuple[Split, ...] = ("train",)
+
+
 class Epochs(NamedTuple):
     rows: int  # in each, over all workers; it takes ceil(rows / batch size) steps
     # From an epoch and its first step: this rank's part of batches that no worker count changes.
@@ -66,6 +78,15 @@ class Rows:
     def of(cls, dataset: Dataset, split: Split, share: Share, least_batch: int = 1) -> Self:
         loader = Loader(dataset, split, *share)
         return cls(lambda size: loader.in_order(max(size, least_batch)), share, split, dataset)
+
+    def hiding(self, hidden: Mapping[str, Mask]) -> Self:
+        """As a model would get them whose vocabularies lacked these ids."""
+        assert self.dataset
+        fields = self.dataset.encoding.features().fields
+        choices = {vocabulary: mask.take for vocabulary, mask in hidden.items()}
+        return replace(
+            self, batches=lambda size: (as_unseen(b, fields, choices) for b in self.batches(size))
+        )
 
 
 class Task:
@@ -89,9 +110,25 @@ class Task:
                 f"or keep one label, as with data.columns.{names[-1]}=ignored."
             )
 
-    def epochs(self, dataset: Dataset, stage: StageSettings, seed: int, share: Share) -> Epochs:
-        loader = Loader(dataset, "train", *share)
-        return Epochs(loader.rows, lambda *place: loader.shuffled(stage.batch_size, seed, *place))
+    def epochs(self, source: Training) -> Epochs:
+        loader = Loader(source.dataset, source.splits, *source.share)
+        kept = self.context.encoding.negative_rate
+
+        def batches(epoch: int, first_step: int) -> Iterator[Batch]:
+            for batch in loader.shuffled(source.stage.batch_size, source.seed, epoch, first_step):
+                if kept < 1 and "train" not in source.splits:  # no negative was dropped from these
+                    (labels,) = batch.labels.values()
+                    weights = labels.clamp(min=kept) * (
+                        1 if batch.weights is None else batch.weights
+                    )
+                    batch = replace(batch, weights=weights)
+                yield batch
+
+        return Epochs(loader.rows, batches)
+
+    def keep_only_what_scoring_needs(self) -> None:
+        """Of a copy of the encoding: remove the users' events, or reduce them."""
+        drop_events(self.context.folder)
 
     def losses(self, outputs: Outputs, labels: Mapping[str, Tensor]) -> Tensor:
         """One for each example."""

@@ -5,17 +5,19 @@ from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
 from crossfield.models.collaborative.user_item import UserItemModel
 from crossfield.pipeline.config.evaluation import EvaluationSettings
 from crossfield.pipeline.data.manifest import FIRST_ID, SPLITS
-from crossfield.pipeline.data.user_item.interactions import Ids, Interactions, Pairs
+from crossfield.pipeline.data.user_item.interactions import Ids, Interactions, Pairs, pattern
 from crossfield.pipeline.data.user_item.published import read_negatives
 from crossfield.pipeline.data.user_item.unseen import Unseen
 from crossfield.pipeline.ranks import from_all_ranks
 from crossfield.pipeline.tasks.base import Rows
 
 PAIRS_A_CALL = 1 << 14
+TILE_QUERIES, TILE_ITEMS, TILE_LISTED = 256, 4096, 256
 PairScorer = Callable[[Ids, Ids], NDArray[np.number]]  # from users and items
 
 
@@ -32,23 +34,25 @@ class HeldOut:
         self, source: Rows, model: UserItemModel, known: Interactions, settings: EvaluationSettings
     ) -> None:
         self._share, self._split, self._top_k = source.share, source.split, settings.top_k
-        pairs, split = _distinct_pairs(source, model), source.split
-        self.rows = len(pairs.users)
+        (pairs, self._own), split = _distinct_pairs(source, model), source.split
+        self.rows, self.own_rows = len(pairs.users), len(self._own)
         candidates, catalogue = settings.candidates, known.ratings.shape[1]
         published = read_negatives(source.dataset) if source.dataset and split == "test" else None
         self._negatives: Callable[[int], Ids]  # by query
+        self._against_all = candidates == "all"
         if published is not None and candidates != "all":
             rows = np.flatnonzero(pairs.known)
             self._users, self._items = pairs.users[rows], pairs.items[rows]
-            self._starts = np.arange(len(rows) + 1)
+            self._starts, self._source_rows = np.arange(len(rows) + 1), pairs.ratings[rows]
             self._negatives = lambda query: published[rows[query]]
             self._most = max(map(len, published))
             against = "the published negatives"
         else:
             matrix = pairs.matrix(known.ratings.shape)
             self._users, self._items = np.flatnonzero(np.diff(matrix.indptr)), matrix.indices
-            self._starts = np.unique(matrix.indptr)
-            self._unseen = Unseen(known.seen() + matrix.astype(bool))
+            self._starts, self._source_rows = np.unique(matrix.indptr), matrix.data
+            self._seen = known.seen() + pattern(matrix)
+            self._unseen = Unseen(self._seen)
             if candidates == "all":
                 self._negatives, self._most = self._draw, catalogue - FIRST_ID
                 against = "the full catalogue, less its user's other items"
@@ -61,10 +65,17 @@ class HeldOut:
 
     def metrics(self, score: PairScorer) -> dict[str, float]:
         """Means over all rows of the split, and over all workers."""
+        return self._means(self._ranks(score))
+
+    def metrics_of_vectors(self, queries: Tensor, items: Tensor) -> dict[str, float]:
+        """Likewise for dot products, from a query for each of this rank's rows of the source."""
+        return self._means(self._vector_ranks(queries, items))
+
+    def _means(self, ranks: Iterator[Ids]) -> dict[str, float]:
         if not self.rows:
             return {}
         k = self._top_k
-        found = np.concatenate([np.empty(0), *self._ranks(score)])
+        found = np.concatenate([np.empty(0), *ranks])
         hits = found[found <= k]
         totals = len(hits), (1 / np.log2(hits + 1)).sum()
         hit_count, gain = np.sum(from_all_ranks(totals, self._share.workers > 1), axis=0).tolist()
@@ -92,6 +103,34 @@ class HeldOut:
             for own, scored in zip(positives, scores, strict=True):
                 yield ranks(scored[: len(own)], scored[len(own) :])
 
+    def _vector_ranks(self, queries: Tensor, items: Tensor) -> Iterator[Ids]:
+        rows, of_item = self._source_rows - self._own.start, np.arange(len(self._users))
+        own = np.flatnonzero((rows >= 0) & (rows < len(queries)))
+        of_item = of_item.repeat(np.diff(self._starts))
+        for some in np.array_split(own, len(own) // TILE_QUERIES + 1):
+            q, numbers = queries[rows[some]], of_item[some]
+            bar = (q * items[self._items[some]]).sum(1, keepdim=True).numpy()
+            tiles = (self._all_scores if self._against_all else self._listed_scores)(
+                q, items, numbers
+            )
+            yield 1 + sum(t.shape[1] - np.count_nonzero(t < bar, axis=1) for t in tiles)
+
+    def _all_scores(self, q: Tensor, items: Tensor, queries: Ids) -> Iterator[np.ndarray]:
+        """Of each query's negatives, in tiles that are padded with −∞."""
+        rows, seen = self._seen[self._users[queries]].nonzero()
+        for start in range(FIRST_ID, len(items), TILE_ITEMS):
+            tile = (q @ items[start : start + TILE_ITEMS].T).numpy()
+            here = (seen >= start) & (seen < start + TILE_ITEMS)
+            tile[rows[here], seen[here] - start] = -np.inf
+            yield tile
+
+    def _listed_scores(self, q: Tensor, items: Tensor, queries: Ids) -> Iterator[np.ndarray]:
+        lists = np.zeros((len(queries), self._most), np.int64)
+        for row, negatives in zip(lists, map(self._negatives, queries.tolist()), strict=True):
+            row[: len(negatives)] = negatives
+        for part in np.array_split(lists, self._most // TILE_LISTED + 1, axis=1):
+            yield np.where(part, (items[part] @ q[:, :, None])[:, :, 0].numpy(), -np.inf)
+
     def _draw(self, query: int) -> Ids:
         """Distinct, and not drawn from the run's seed, so that all runs face the same ones."""
         user = int(self._users[query])
@@ -102,12 +141,17 @@ class HeldOut:
         return self._unseen.items(user, chance.choice(count, self._most, replace=False))
 
 
-def _distinct_pairs(source: Rows, model: UserItemModel) -> Pairs:
-    """Of all ranks, in order. Unseen values share one id, so their rows all count."""
+def _distinct_pairs(source: Rows, model: UserItemModel) -> tuple[Pairs, range]:
+    """Of all ranks, in order, each rated with its row's number; and this rank's rows.
+
+    Unseen values share one id, so their rows all count.
+    """
     own = [np.empty((2, 0), np.int64)]
     for batch in source.batches(PAIRS_A_CALL):
         own.append(np.stack([batch.bags[field.name].ids for field in (model.user, model.item)]))
-    users, items = np.hstack(from_all_ranks(np.hstack(own), source.share.workers > 1))
+    by_rank = from_all_ranks(np.hstack(own), source.share.workers > 1)
+    users, items = np.hstack(by_rank)
+    starts = np.cumsum([0, *(part.shape[1] for part in by_rank)])[source.share.rank :]
     kept = np.minimum(users, items) < FIRST_ID
     kept[np.unique(users << 32 | items, return_index=True)[1]] = True
-    return Pairs(users[kept], items[kept], np.ones(kept.sum(), np.float32))
+    return Pairs(users[kept], items[kept], np.flatnonzero(kept)), range(*starts[:2])

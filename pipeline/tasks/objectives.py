@@ -68,6 +68,13 @@ class Signs(Objective):
         return ClickMetrics("squared", thorough, distributed)
 
 
+class Similarity(Objective):
+    """A dot product, which only ranks."""
+
+    def score(self, outputs: Tensor) -> Tensor:
+        return outputs
+
+
 @dataclass
 class Rating(Objective):
     """Errors count in standard deviations, so one recipe suits any scale."""

@@ -2,24 +2,25 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import ClassVar
 
 import numpy as np
 import torch
 
 from crossfield.models.base import Model
-from crossfield.pipeline.config.train import StageSettings
 from crossfield.pipeline.data.batch import Batch
-from crossfield.pipeline.data.manifest import Dataset
 from crossfield.pipeline.data.user_item.unseen import Unseen
-from crossfield.pipeline.tasks.base import Epochs, Forward, Rows, Share, TaskContext
+from crossfield.pipeline.tasks.base import Epochs, Forward, Rows, TaskContext, Training
 from crossfield.pipeline.tasks.held_out import HeldOut
 from crossfield.pipeline.tasks.metrics.evaluation import Evaluation
 from crossfield.pipeline.tasks.objectives import Logistic
 from crossfield.pipeline.tasks.user_item import UserItemTask, pair_batch
 
 
-class RankingTask(UserItemTask):
-    reads = ("train.negatives", "evaluation.top_k", "evaluation.candidates")
+class CatalogueTask(UserItemTask):
+    """Is measured by where each held-out item ranks."""
+
+    reads: ClassVar[tuple[str, ...]] = ("evaluation.top_k", "evaluation.candidates")
     needs_labels, predicts, higher_is_better = False, "rankings", True
 
     def __init__(self, model: Model, context: TaskContext) -> None:
@@ -30,11 +31,30 @@ class RankingTask(UserItemTask):
         self.monitor = f"ndcg_at_{context.evaluation.top_k}"
         self._last: tuple[Rows, HeldOut] | None = None
 
-    def epochs(self, dataset: Dataset, stage: StageSettings, seed: int, share: Share) -> Epochs:
+    def evaluate(self, rows: Rows, forward: Forward, thorough: bool) -> Evaluation:
+        if not (self._last and self._last[0] is rows):
+            self._last = rows, HeldOut(rows, self.model, self.interactions, self.context.evaluation)
+        held_out = self._last[1]
+        metrics = self._metrics(held_out, rows, forward)
+        if thorough and rows.dataset:
+            popularity = torch.from_numpy(self.interactions.popularity()).float()[:, None]
+            baseline = held_out.metrics_of_vectors(torch.ones(held_out.own_rows, 1), popularity)
+            metrics |= {f"popularity_{name}": value for name, value in baseline.items()}
+        return Evaluation(metrics, {"note": held_out.note}, held_out.rows)
+
+    def _metrics(self, held_out: HeldOut, rows: Rows, forward: Forward) -> dict[str, float]:
+        raise NotImplementedError
+
+
+class RankingTask(CatalogueTask):
+    reads = ("train.negatives", *CatalogueTask.reads)
+
+    def epochs(self, source: Training) -> Epochs:
         """The positives in a fresh order, each followed by its fresh negatives."""
-        all_users, all_items = self.interactions.ratings.tocoo().coords
+        _, stage, seed, share, _ = source
+        all_users, all_items = (pairs := self.trained_pairs(source)).tocoo().coords
         # Held-out items can be drawn: sparing them would tell the model which they are.
-        unseen, rows = Unseen(self.interactions.ratings), len(all_users) * (1 + stage.negatives)
+        unseen, rows = Unseen(self.taken(pairs)), len(all_users) * (1 + stage.negatives)
 
         def batches(epoch: int, first_step: int) -> Iterator[Batch]:
             order = np.random.default_rng((seed, epoch)).permutation(len(all_users))
@@ -45,8 +65,7 @@ class RankingTask(UserItemTask):
                 )
                 users, items = all_users[order[places]], all_items[order[places]]
                 choices, positive = unseen.counts[users], slots == 0
-                negatives = unseen.items(users, (draws[mine] * choices).astype(np.int64))
-                items = np.where(positive, items, negatives)
+                items = np.where(positive, items, unseen.drawn(users, draws[mine]))
                 kept = positive | (choices > 0)  # a user who has seen everything has no negatives
                 batch = pair_batch(self.model.features, users[kept], items[kept])
                 labels = {self._target: torch.from_numpy(positive[kept]).float()}
@@ -54,15 +73,8 @@ class RankingTask(UserItemTask):
 
         return Epochs(rows, batches)
 
-    def evaluate(self, rows: Rows, forward: Forward, thorough: bool) -> Evaluation:
-        if not (self._last and self._last[0] is rows):
-            self._last = rows, HeldOut(rows, self.model, self.interactions, self.context.evaluation)
-        held_out, features = self._last[1], self.model.features
-        metrics = held_out.metrics(
+    def _metrics(self, held_out: HeldOut, rows: Rows, forward: Forward) -> dict[str, float]:
+        features = self.model.features
+        return held_out.metrics(
             lambda *pairs: forward(pair_batch(features, *pairs))[self._target].numpy()
         )
-        if thorough and rows.dataset:
-            popularity = self.interactions.popularity()
-            baseline = held_out.metrics(lambda _, items: popularity[items])
-            metrics |= {f"popularity_{name}": value for name, value in baseline.items()}
-        return Evaluation(metrics, {"note": held_out.note}, held_out.rows)

@@ -6,16 +6,15 @@ from functools import cached_property
 
 import numpy as np
 import torch
+from scipy.sparse import csr_array
 from torch import Tensor
 
 from crossfield.models.base import Outputs
 from crossfield.models.collaborative.user_item import ASKED, RATED, Reconstructor
 from crossfield.models.features import Bag, Field
-from crossfield.pipeline.config.train import StageSettings
-from crossfield.pipeline.data.batch import Batch
-from crossfield.pipeline.data.manifest import Dataset
+from crossfield.pipeline.data.batch import Batch, spans
 from crossfield.pipeline.data.user_item.interactions import Ids
-from crossfield.pipeline.tasks.base import Epochs, Forward, Share, TaskContext
+from crossfield.pipeline.tasks.base import Epochs, Forward, TaskContext, Training
 from crossfield.pipeline.tasks.rating import RatingTask
 
 
@@ -29,15 +28,18 @@ class ReconstructionTask(RatingTask):
         super().__init__(model, context)
         self.refuse_row_weights()
 
-    def epochs(self, dataset: Dataset, stage: StageSettings, seed: int, share: Share) -> Epochs:
-        examples = self._history[0].diff().nonzero().flatten()
+    def epochs(self, source: Training) -> Epochs:
+        _, stage, seed, share, _ = source
+        targets = self._by_example(self.trained_pairs(source))
+        examples = targets[0].diff().nonzero().flatten()
 
         def batches(epoch: int, first_step: int) -> Iterator[Batch]:
             order = np.random.default_rng((seed, epoch)).permutation(len(examples))
             for step, mine in share.steps(len(examples), stage.batch_size, first_step):
-                rated = self._rated(examples[order[step.start : step.stop][mine]])
-                labels = {self.model.features.target.name: rated.weights}
-                batch = _batch(rated, Bag(rated.ids, rated.lengths))
+                own = examples[order[step.start : step.stop][mine]]
+                asked = _entries(targets, own)
+                labels = {self.model.features.target.name: asked.weights}
+                batch = _batch(self._rated(own), Bag(asked.ids, asked.lengths))
                 yield replace(batch, labels=labels, global_rows=len(step))  # type: ignore[arg-type]
 
         return Epochs(len(examples), batches)
@@ -59,20 +61,25 @@ class ReconstructionTask(RatingTask):
 
     @cached_property
     def _history(self) -> tuple[Tensor, ...]:
+        return self._by_example(self.interactions.ratings)
+
+    def _by_example(self, ratings: csr_array) -> tuple[Tensor, ...]:
         """Where each example's entries start, their ids, and their ratings."""
-        matrix = self.interactions.ratings
-        matrix = matrix.T.tocsr() if self.model.by_item else matrix
+        matrix = ratings.T.tocsr() if self.model.by_item else ratings
         return tuple(
             map(torch.from_numpy, (matrix.indptr.astype(int), matrix.indices, matrix.data))
         )
 
     def _rated(self, examples: Tensor) -> Bag:
-        """The examples' ids, with their ratings as weights."""
-        starts, ids, ratings = self._history
-        lengths = starts[examples + 1] - starts[examples]
-        shifts = (starts[examples] - (lengths.cumsum(0) - lengths)).repeat_interleave(lengths)
-        positions = shifts + torch.arange(shifts.shape[0])
-        return Bag(ids[positions], lengths, ratings[positions])
+        return _entries(self._history, examples)
+
+
+def _entries(by_example: tuple[Tensor, ...], examples: Tensor) -> Bag:
+    """The examples' ids, with their ratings as weights."""
+    starts, ids, ratings = by_example
+    lengths = starts[examples + 1] - starts[examples]
+    places = spans(starts[examples], lengths)
+    return Bag(ids[places], lengths, ratings[places])
 
 
 def _batch(rated: Bag, asked: Bag) -> Batch:

@@ -3,23 +3,65 @@
 from functools import cached_property
 
 import numpy as np
+import polars as pl
 import torch
+from scipy.sparse import csr_array
 
 from crossfield.models.collaborative.user_item import UserItemModel
 from crossfield.models.features import Bag, Features, Field
 from crossfield.pipeline.data.batch import Batch
-from crossfield.pipeline.data.user_item.interactions import Ids, Interactions
+from crossfield.pipeline.data.encoder import Encoder
+from crossfield.pipeline.data.user_item.interactions import Ids, Interactions, Pairs, pattern
 from crossfield.pipeline.errors import UserError
-from crossfield.pipeline.tasks.base import Task
+from crossfield.pipeline.tasks.base import Task, Training
 
 
-class UserItemTask(Task):
-    model: UserItemModel
+class LogTask(Task):
+    """Knows which items each user has taken."""
+
     scores_from_ratings = False  # whether an export must hold the training ratings
 
     @cached_property
     def interactions(self) -> Interactions:
         return Interactions.read(self.context.folder)
+
+    def trained_pairs(self, source: Training) -> csr_array:
+        if source.splits == ("train",):
+            return self.interactions.ratings
+        return Pairs.of_splits(source.dataset, source.splits).matrix(
+            self.interactions.ratings.shape
+        )
+
+    def taken(self, trained: csr_array) -> csr_array:
+        """True for these pairs and those of the training split, whatever their ratings."""
+        return pattern(trained) + pattern(self.interactions.ratings)
+
+    def keep_only_what_scoring_needs(self) -> None:
+        """Recommending needs to know which items a user has seen, and few models the ratings."""
+        pairs = self.interactions
+        super().keep_only_what_scoring_needs()
+        (pairs if self.scores_from_ratings else pairs.without_ratings()).write(self.context.folder)
+
+
+class UserItemTask(LogTask):
+    """Its model can rank a whole catalogue."""
+
+    model: UserItemModel
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        return Encoder(self.context.folder, self.context.encoding)
+
+    def values(self, field: Field) -> pl.Series:
+        """The text of each user or item that `side` knows, by its number."""
+        return pl.Series(self.encoder.values(field.name))
+
+    def stranger(self, items: pl.Series) -> Batch:
+        """As `side`, for someone who is known only by these items, oldest first."""
+        raise UserError(
+            "This model knows only the users that it was trained on. To recommend from a "
+            "history, train sasrec, hstu, or two_tower with a sequence of items."
+        )
 
     def side(self, field: Field, ids: Ids) -> Batch:
         """Some users, or some items, as `score_all` needs them."""

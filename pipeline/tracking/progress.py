@@ -19,6 +19,7 @@ from crossfield.pipeline.events import (
     Working,
 )
 from crossfield.pipeline.metric_names import format_metrics
+from crossfield.pipeline.runs import FINAL_STAGE, MAIN_STAGE
 from crossfield.pipeline.secrets import redact
 
 SECONDS_BETWEEN_LINES = 15
@@ -122,4 +123,5 @@ class _Display:
 
 
 def _activity(stage: str) -> str:
-    return "Training" if stage == "main" else f"Pre-training {stage}"
+    names = {MAIN_STAGE: "Training", FINAL_STAGE: "Training on the held-out rows"}
+    return names.get(stage, f"Pre-training {stage}")

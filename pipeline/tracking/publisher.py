@@ -12,7 +12,7 @@ import yaml
 from mlflow.entities import Dataset, DatasetInput, Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 
-from crossfield.pipeline.runs import MAIN_STAGE
+from crossfield.pipeline.runs import FINAL_STAGE, MAIN_STAGE
 from crossfield.pipeline.secrets import redact
 from crossfield.pipeline.storage import Location
 from crossfield.pipeline.tracking.journal import Record, read_journal
@@ -193,7 +193,7 @@ class Publisher:
         if stage == MAIN_STAGE:
             return self.run_id
         if stage not in self._open_stages:
-            name = f"{self._first['name']}: pre-training {stage}"
+            name = f"{self._first['name']}: {'pre-training ' * (stage != FINAL_STAGE)}{stage}"
             self._open_stages[stage] = self._run(
                 f"{key}-{safe_name(stage)}", name, record["time"], key
             )

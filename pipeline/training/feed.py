@@ -45,10 +45,17 @@ class Feed(Pipelineable):
         inputs = bare_inputs(model, batch, bags)
         return cls(ids, counts, inputs, batch.labels, batch.weights, batch.global_rows)
 
+    def pinned(self, device: torch.device) -> Feed:
+        """So that copying it to the device holds nothing up."""
+        if device.type == "cpu":
+            return self
+        with torch.cuda.device(device):
+            return self._map(lambda part: part.pin_memory())
+
     def to(self, device: torch.device, non_blocking: bool = False) -> Feed:
         if device.type == "cpu":
             return self
-        return self._map(lambda part: part.pin_memory().to(device, non_blocking=non_blocking))
+        return self._map(lambda part: part.to(device, non_blocking=non_blocking))
 
     def record_stream(self, stream: torch.Stream) -> None:
         self._map(lambda part: part.record_stream(stream))

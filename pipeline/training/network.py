@@ -11,13 +11,7 @@ from torchrec import KeyedTensor
 from crossfield.models.base import Inputs, Model, Outputs, Read, named_outputs
 from crossfield.pipeline.embedding.collections import build_collections, stored_rows
 from crossfield.pipeline.embedding.layout import Pack, StoredRows
-from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.training.feed import Feed
-
-NOT_FINITE = (
-    "The loss is not finite, so training stopped before this step reached the tables. "
-    "Lower train.optimizer.lr or the tables' lr, or scale the dense columns."
-)
 
 
 @dataclass(frozen=True)
@@ -55,7 +49,6 @@ class Head(nn.Module):
             outputs = run(rows, feed.inputs)
             losses = step.losses({name: y.float() for name, y in outputs.items()}, feed.labels)
         loss = (losses if feed.weights is None else losses * feed.weights).sum() / step.batch_size
-        _require_finite(loss)
         # DDP and TorchRec both divide the gradients by the number of workers.
         return loss * step.workers, loss.detach() * (step.batch_size / feed.global_rows)
 
@@ -80,10 +73,3 @@ class Network(nn.Module):
         # The train pipeline traces this, and overlaps lookups whose ids come from `feed`.
         pooled = [lookup(feed.ids[index]) for index, lookup in enumerate(self.collections)]
         return self.head(pooled, feed)
-
-
-def _require_finite(loss: Tensor) -> None:
-    if loss.is_cuda:  # stops the device before the backward pass, and the host need not wait
-        torch._assert_async(loss.isfinite(), NOT_FINITE)
-    elif not loss.isfinite():
-        raise UserError(NOT_FINITE)

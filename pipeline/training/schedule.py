@@ -3,6 +3,7 @@
 from crossfield.pipeline.checkpoints.checkpoint import Progress
 from crossfield.pipeline.config.train import StageSettings
 from crossfield.pipeline.tasks.base import Task
+from crossfield.pipeline.tasks.metrics.evaluation import Evaluation
 
 LONG_EPOCH_STEPS = 2000  # a longer epoch gets a validation for each so many steps
 MOST_VALIDATIONS_IN_EPOCH = 10
@@ -31,16 +32,21 @@ class Schedule:
         stalled = progress.validations_without_gain >= self._settings.patience
         return stalled or progress.step >= self.total_steps
 
-    def note_validation(self, progress: Progress, metrics: dict[str, float]) -> bool:
+    def note_validation(self, progress: Progress, found: Evaluation) -> bool:
         """Whether it is the best so far. An undefined metric (AUC of one class) always is."""
         name = self._task.monitor or ""
         sign = 1 if self._task.higher_is_better else -1
-        best = progress.best_metrics
+        best, metrics = progress.best_metrics, found.metrics
         gained = name not in best or name not in metrics or sign * (metrics[name] - best[name]) > 0
         if gained:
-            progress.best_step, progress.best_metrics = progress.step, metrics
+            note_best(progress, found)
             progress.validations_without_gain = 0
         else:
             progress.validations_without_gain += 1
             progress.rate_scale *= self._settings.plateau_decay
         return gained
+
+
+def note_best(progress: Progress, found: Evaluation) -> None:
+    progress.best_step, progress.best_metrics = progress.step, found.metrics
+    progress.best_constant, progress.best_loss_ratio = found.constant, found.loss_ratio

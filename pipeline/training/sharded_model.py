@@ -1,11 +1,11 @@
 """A stage's model on this worker: sharded tables, replicated dense layers and their optimizers."""
 
+import itertools
 import os
 import socket
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-import psutil
 import torch
 import torch.distributed as dist
 from torch import Tensor
@@ -22,13 +22,17 @@ from crossfield.pipeline.embedding.layout import pack_tables
 from crossfield.pipeline.embedding.optimizer import SparseOptimizer
 from crossfield.pipeline.embedding.planning import Cluster, Sharder, TablePlan, plan_tables
 from crossfield.pipeline.embedding.shards import LocalTables
+from crossfield.pipeline.machine import usable_memory
 from crossfield.pipeline.onednn import OneDnnLinear
+from crossfield.pipeline.parallel import in_background
 from crossfield.pipeline.ranks import from_all_ranks
 from crossfield.pipeline.training.dense_optimizer import DenseOptimizer
 from crossfield.pipeline.training.feed import Feed
 from crossfield.pipeline.training.network import Network, Step
 from crossfield.pipeline.training.stages import Stage
 from crossfield.pipeline.training.worker import Worker
+
+FEEDS_AHEAD = 4
 
 
 def plan_stage(
@@ -40,12 +44,13 @@ def plan_stage(
 
 
 class ShardedModel:
+    """Its tables hold zeros until they are initialised or loaded."""
+
     def __init__(
         self,
         stage: Stage,
         encoding: Encoding,
         worker: Worker,
-        seed: int,
         step: Step | None = None,
         rows_per_epoch: int | None = None,
     ) -> None:
@@ -69,22 +74,29 @@ class ShardedModel:
             ),
         )
         self.tables = LocalTables(self.head.packs, self._network.collections)
-        self.tables.initialise(seed)
         self._sparse = SparseOptimizer(
             self.head.packs, self.tables, batch_size, rows_per_epoch or batch_size
         )
-        self._dense = DenseOptimizer(self.model, stage.settings.optimizer)
+        self.dense_optimizer = DenseOptimizer(self.model, stage.settings.optimizer)
         row_wise = any(table["sharding"] == "row_wise" for table in self.plan.tables)
         self._equal_rows = row_wise and worker.device.type == "cpu"  # gloo gathers no other way
         self._pipeline = None
         if self._overlaps():
             self._pipeline = TrainPipelineSparseDist(
-                self._parallel, self._dense.optimizer, worker.device
+                self._parallel, self.dense_optimizer.optimizer, worker.device
             )
         self._parallel.train()
 
     def feed(self, batch: Batch, generator: torch.Generator | None = None) -> Feed:
-        return Feed.of(batch, self.model, self.head.packs, generator, self._equal_rows)
+        feed = Feed.of(batch, self.model, self.head.packs, generator, self._equal_rows)
+        return feed.pinned(self._worker.device)
+
+    def feeds(self, batches: Iterator[tuple[Batch, torch.Generator]]) -> Iterator[Feed]:
+        """For a GPU they are made on another thread, and this one only launches kernels."""
+        feeds = itertools.starmap(self.feed, batches)
+        return (
+            in_background(feeds, FEEDS_AHEAD) if self._pipeline and not self._equal_rows else feeds
+        )
 
     def train_step(self, feeds: Iterator[Feed], step: int, rate_scale: float) -> Tensor:
         """Train on the next feed, and give this rank's part of its mean loss.
@@ -92,14 +104,14 @@ class ShardedModel:
         On CUDA two more are read ahead, so `feeds` must end where `score` is next called.
         """
         self._sparse.scale_rates(rate_scale)
-        self._dense.scale_rate(rate_scale)
+        self.dense_optimizer.scale_rate(rate_scale)
         if self._pipeline:
             mean_loss = self._pipeline.progress(feeds)
         else:
-            self._dense.optimizer.zero_grad()
+            self.dense_optimizer.optimizer.zero_grad()
             loss, mean_loss = self._parallel(next(feeds))
             loss.backward()
-            self._dense.optimizer.step()
+            self.dense_optimizer.optimizer.step()
         self._sparse.step(step)
         return mean_loss
 
@@ -127,7 +139,7 @@ class ShardedModel:
 
     def regions(self) -> list[Region]:
         """All that this rank would save. Call inside `tables.uncached()`."""
-        states = [*self.tables.state_regions(), *self._dense.regions()]
+        states = [*self.tables.state_regions(), *self.dense_optimizer.regions()]
         return [*self._dense_regions(), *self.tables.weight_regions(), *states]
 
     def load(self, checkpoint: Checkpoint, optimizers: bool) -> None:
@@ -135,7 +147,7 @@ class ShardedModel:
             states: Iterable[Region] = self.tables.state_regions() if optimizers else ()
             checkpoint.read_into([*self._dense_regions(), *self.tables.weight_regions(), *states])
         if optimizers:
-            self._dense.load(checkpoint)
+            self.dense_optimizer.load(checkpoint)
 
     def load_shared_tables(self, checkpoint: Checkpoint) -> None:
         """Take the tables that an earlier stage has under the same names."""
@@ -156,9 +168,7 @@ def _measure_cluster(worker: Worker) -> Cluster:
     on_gpu = worker.device.type == "cuda"
     device_bytes = torch.cuda.get_device_properties(worker.device).total_memory if on_gpu else 0
     node = socket.gethostname(), os.environ.get("NODE_RANK")
-    nodes, hosts, devices = zip(
-        *from_all_ranks((node, psutil.virtual_memory().total, device_bytes)), strict=True
-    )
+    nodes, hosts, devices = zip(*from_all_ranks((node, usable_memory(), device_bytes)), strict=True)
     neighbours: Counter[object] = Counter(nodes)
     host_bytes = min(host // neighbours[node] for node, host in zip(nodes, hosts, strict=True))
     per_node = neighbours[node] if len(set(neighbours.values())) == 1 else 1

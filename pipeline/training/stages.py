@@ -9,20 +9,20 @@ from crossfield.pipeline.config.load import merge
 from crossfield.pipeline.config.settings import Settings
 from crossfield.pipeline.config.train import StageSettings, TrainSettings
 from crossfield.pipeline.config.validation import validate
-from crossfield.pipeline.data.manifest import Dataset
+from crossfield.pipeline.data.manifest import Dataset, Split
 from crossfield.pipeline.errors import UserError, suggestion
-from crossfield.pipeline.runs import MAIN_STAGE
+from crossfield.pipeline.runs import FINAL_STAGE, MAIN_STAGE
 from crossfield.pipeline.tasks.base import Task, TaskContext
 from crossfield.pipeline.tasks.registry import task_class, task_of
 
 # The settings that a task has only if it names them in `reads`, and the models that they are for.
 OF_SOME_TASKS = {
-    "train.loss": "click",
-    "train.target_weights": "multi-task",
-    "evaluation.slice_by": "click",
-    "train.negatives": "ranking",
-    "evaluation.top_k": "ranking",
-    "evaluation.candidates": "ranking",
+    "train.loss": "click models",
+    "train.target_weights": "multi-task models",
+    "evaluation.slice_by": "click models",
+    "train.negatives": "ranking models, and click models on a log of positives",
+    "evaluation.top_k": "ranking models",
+    "evaluation.candidates": "ranking models",
 }
 
 
@@ -31,6 +31,7 @@ class Stage:
     name: str
     model: Model
     settings: TrainSettings
+    splits: tuple[Split, ...] = ("train",)  # that it trains on
 
     def task(self, dataset: Dataset, evaluation: EvaluationSettings) -> Task:
         folder = dataset.folder / "encoding"
@@ -46,6 +47,11 @@ def stages_of(model: Model, settings: TrainSettings) -> list[Stage]:
         own = validate(StageSettings, values, f"train.stages.{name}.")
         stages.append(Stage(name, stage_model, settings.model_copy(update=dict(own))))
     return [*stages, Stage(MAIN_STAGE, model, settings)]
+
+
+def final_stage(main: Stage, splits: tuple[Split, ...]) -> Stage:
+    once = {"epochs": 1, "max_steps": None, "warmup_steps": 0, "eval_every": None}
+    return Stage(FINAL_STAGE, main.model, main.settings.model_copy(update=once), splits)
 
 
 def refuse_idle_settings(settings: Settings, stages: list[Stage]) -> None:
@@ -71,10 +77,12 @@ def refuse_idle_settings(settings: Settings, stages: list[Stage]) -> None:
                 )
 
     idle = {
-        key: f"it is for {kind} models"
+        key: f"it is for {kind}"
         for key, kind in OF_SOME_TASKS.items()
         if key not in task_class(model).reads
     }
+    if getattr(model.settings, "loss", None) == "softmax":
+        idle["train.negatives"] = "its loss is over the whole catalogue. Set model.loss"
     if not list(model.regularised()):
         idle["train.optimizer.l2"] = "it has no weight matrices"
     for key, reason in idle.items():

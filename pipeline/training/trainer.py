@@ -1,9 +1,9 @@
 """The training loop of one stage."""
 
 import itertools
-import shutil
+import math
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import torch
@@ -12,8 +12,9 @@ from crossfield.pipeline.checkpoints.checkpoint import Progress
 from crossfield.pipeline.checkpoints.store import save_checkpoint
 from crossfield.pipeline.config.evaluation import EvaluationSettings
 from crossfield.pipeline.data.batch import Batch
+from crossfield.pipeline.data.hiding import Mask, StandIns, untrained_ids
 from crossfield.pipeline.data.manifest import Dataset, Split
-from crossfield.pipeline.errors import Stopped
+from crossfield.pipeline.errors import Stopped, UserError
 from crossfield.pipeline.events import (
     Evaluated,
     Listener,
@@ -22,13 +23,14 @@ from crossfield.pipeline.events import (
     Trained,
     Working,
 )
+from crossfield.pipeline.machine import lacking_to_compile
 from crossfield.pipeline.runs import Run
-from crossfield.pipeline.tasks.base import Rows, Share
+from crossfield.pipeline.tasks.base import Rows, Share, Training
 from crossfield.pipeline.tasks.metrics.evaluation import Evaluation
 from crossfield.pipeline.training.feed import Feed
 from crossfield.pipeline.training.meter import Meter
 from crossfield.pipeline.training.network import Step
-from crossfield.pipeline.training.schedule import Schedule
+from crossfield.pipeline.training.schedule import Schedule, note_best
 from crossfield.pipeline.training.sharded_model import ShardedModel
 from crossfield.pipeline.training.stages import Stage
 from crossfield.pipeline.training.worker import Worker
@@ -51,24 +53,33 @@ class Session:
 
 
 class Trainer:
-    def __init__(self, stage: Stage, session: Session) -> None:
+    def __init__(self, stage: Stage, session: Session, sharded: ShardedModel | None = None) -> None:
+        """With `sharded`, it goes on from an earlier trainer of the same model."""
         self._stage, self._session = stage, session
         dataset, worker, settings = session.dataset, session.worker, stage.settings
         share = self._share = Share(worker.rank, worker.count)
         self.task = stage.task(dataset, session.evaluation)
-        self._epochs = self.task.epochs(dataset, settings, session.seed, share)
+        self._epochs = self.task.epochs(
+            Training(dataset, settings, session.seed, share, stage.splits)
+        )
+        self._stand_ins, untrained = StandIns(dataset), untrained_ids(dataset)
         self._held_out = {
-            split: Rows.of(dataset, split, share, settings.batch_size // worker.count)
+            split: Rows.of(dataset, split, share, settings.batch_size // worker.count).hiding(
+                untrained
+            )
             for split in ("valid", "test")
         }
+        self._validates = bool(
+            self.task.monitor and dataset.rows("valid") and "train" in stage.splits
+        )
         self.schedule = Schedule(settings, self.task, self._epochs.rows)
         self.progress = Progress()
         batch_size = min(settings.batch_size, self._epochs.rows)
         bf16 = worker.uses_bf16(settings.precision)
         self.precision = "bf16" if bf16 else "fp32"
         step = Step(self.task.losses, batch_size, worker.count, bf16, self._compiles())
-        self.sharded = ShardedModel(
-            stage, dataset.encoding, worker, session.seed, step, self._epochs.rows
+        self.sharded = sharded or ShardedModel(
+            stage, dataset.encoding, worker, step, self._epochs.rows
         )
         self._meter = Meter()
 
@@ -77,31 +88,35 @@ class Trainer:
         progress, listener = self.progress, self._session.listener
         listener(self._started())
         if progress.best_step is not None and not progress.best_metrics:  # the best was damaged
-            metrics = progress.best_metrics = self.evaluate("valid", thorough=False).metrics
-            listener(Evaluated(self._stage.name, progress.step, "valid", metrics, best=True))
+            note_best(progress, found := self.evaluate("valid", thorough=False))
+            listener(Evaluated(self._stage.name, progress.step, "valid", found.metrics, best=True))
         warm_at = progress.step + WARM_UP_STEPS
         feeds = self._meter.timed(self._feeds(progress.step))
         while not self.schedule.is_over(progress):
             stop = self._train_until(self.schedule.next_validation(progress.step), feeds, warm_at)
             self.sharded.settle()
             self._calibrate()
-            if self.task.monitor and self._session.dataset.rows("valid"):
-                metrics = self.evaluate("valid", thorough=False).metrics
-                best = self.schedule.note_validation(progress, metrics)
+            if self._validates:
+                found = self.evaluate("valid", thorough=False)
+                best = self.schedule.note_validation(progress, found)
                 self._save()
-                listener(Evaluated(self._stage.name, progress.step, "valid", metrics, best))
+                listener(Evaluated(self._stage.name, progress.step, "valid", found.metrics, best))
             else:
                 self._save()
             if stop:
                 raise Stopped(progress.step)
         listener(StageEnded(self._stage.name, progress.step))
 
-    def evaluate(self, split: Split, thorough: bool) -> Evaluation:
+    def evaluate(
+        self, split: Split, thorough: bool, hidden: Mapping[str, Mask] | None = None
+    ) -> Evaluation:
+        """`hidden` marks ids that the model has yet to learn, by vocabulary."""
+        rows = self._held_out[split].hiding(hidden) if hidden else self._held_out[split]
         what = "Validating" if split == "valid" else "Testing"
         listener = self._session.listener
         listener(Working(what))
         self.sharded.set_training(False)
-        evaluation = self.task.evaluate(self._held_out[split], self.sharded.score, thorough)
+        evaluation = self.task.evaluate(rows, self.sharded.score, thorough)
         self.sharded.set_training(True)
         listener(Working(what, 1, 1))
         return evaluation
@@ -137,13 +152,16 @@ class Trainer:
 
     def _feeds(self, step: int) -> Iterator[Feed]:
         first_epoch, first_step = divmod(step, self.schedule.epoch_steps)
+        places = ((e, first_step if e == first_epoch else 0) for e in itertools.count(first_epoch))
         batches: Iterator[Batch] = itertools.chain.from_iterable(
-            self._epochs.batches(epoch, first_step if epoch == first_epoch else 0)
-            for epoch in itertools.count(first_epoch)
+            self._stand_ins.among(self._epochs.batches(*place), self._session.seed, *place)
+            for place in places
         )
         generator = torch.Generator()
-        for number, batch in enumerate(batches, step):
-            yield self.sharded.feed(batch, generator.manual_seed(self._seed("ids", number)))
+        return self.sharded.feeds(
+            (batch, generator.manual_seed(self._seed("ids", number)))
+            for number, batch in enumerate(batches, step)
+        )
 
     def _seed_step(self) -> None:
         """Draws depend on the step alone, so a checkpoint needs no generator's state."""
@@ -165,6 +183,11 @@ class Trainer:
 
     def _report(self, rate_scale: float, warming: bool) -> bool:
         progress, reading = self.progress, self._meter.read(self._session.should_stop())
+        if not math.isfinite(reading.loss):  # this precedes every save
+            raise UserError(
+                f"The loss is not finite by step {progress.step:,}, and no checkpoint holds those "
+                "steps. Lower train.optimizer.lr or the tables' lr, or scale the dense columns."
+            )
         if warming and progress.step < self.schedule.total_steps:
             progress.timed_seconds += reading.waited
             return reading.stop
@@ -194,7 +217,7 @@ class Trainer:
         if settings.compile is not None:
             return settings.compile
         rows = min(self._epochs.rows, self.schedule.total_steps * settings.batch_size)
-        return rows >= COMPILED_FROM_ROWS and shutil.which("g++") is not None
+        return rows >= COMPILED_FROM_ROWS and not lacking_to_compile()
 
     def _started(self) -> StageStarted:
         worker = self._session.worker

@@ -9,7 +9,10 @@ from crossfield.pipeline.config.model import build_model, model_class
 from crossfield.pipeline.config.settings import ModelChoice
 
 MULTI_TASK = [name for name in MODELS if model_class(name).several_targets]
-CLICK_MODELS = [name for name in MODELS_BY_TASK["click"] if name not in MULTI_TASK]
+SEQUENCE_MODELS = ["din", "dien", "bst"]
+CLICK_MODELS = [
+    name for name in MODELS_BY_TASK["click"] if name not in MULTI_TASK + SEQUENCE_MODELS
+]
 CATEGORICAL = Features(
     (
         Field("user", 5, "user"),

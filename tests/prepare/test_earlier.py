@@ -41,15 +41,15 @@ def test_extending_keeps_ids_and_scalers_and_carries_counts(tmp_path, chore_byte
     assert read_split(second, "train")["ids/a"] == [3, 3, 3, 3, 4, 4, 4, 5, 1]
     assert read_vocabulary(third, "a")[4:] == [("e", 2), ("z", 2)]
     assert third.encoding.scalers == first.encoding.scalers
-    assert third.encoding.extends(first.encoding)
-    assert third.encoding.extends(third.encoding)
-    assert not first.encoding.extends(third.encoding)
+    assert not third.encoding.encodes_otherwise(first.encoding)
+    assert not third.encoding.encodes_otherwise(third.encoding)
+    assert first.encoding.encodes_otherwise(third.encoding)
 
 
 def test_an_unrelated_encoding_is_no_extension(tmp_path):
     first = day(tmp_path, "aaabb").encoding
-    assert not day(tmp_path, "bbbaa").encoding.extends(first)  # other ids
-    assert not day(tmp_path, "aaaabb").encoding.extends(first)  # another scaler
+    assert day(tmp_path, "bbbaa").encoding.encodes_otherwise(first)  # other ids
+    assert day(tmp_path, "aaaabb").encoding.encodes_otherwise(first)  # another scaler
 
 
 def test_extending_obeys_the_cap(tmp_path):
@@ -66,8 +66,8 @@ def test_a_frozen_vocabulary_gains_nothing(tmp_path):
     frozen = day(tmp_path, "cccb", first, extend_vocabulary=False)
     assert read_split(frozen, "train")["ids/a"] == [1, 1, 1, 3]
     assert read_vocabulary(frozen, "a") == read_vocabulary(first, "a")
-    assert frozen.encoding.extends(first.encoding)
-    assert first.encoding.extends(frozen.encoding)
+    assert not frozen.encoding.encodes_otherwise(first.encoding)
+    assert not first.encoding.encodes_otherwise(frozen.encoding)
 
 
 def test_a_run_gives_its_vocabulary_even_after_its_data_set_is_deleted(tmp_path):

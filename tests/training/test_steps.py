@@ -185,14 +185,11 @@ def test_l2_that_is_owed_is_settled_as_if_applied_at_every_step(tmp_path):
     torch.testing.assert_close(after[untouched], before[untouched] / 1.05**STEPS, rtol=1e-6, atol=0)
 
 
-def test_a_loss_that_is_not_finite_never_reaches_the_tables(tmp_path):
-    with lone_process_group("cpu"):
-        sharded, batches = sharded_model(small_settings(tmp_path))
-        before = weights(sharded)
-        batches[0].dense[0, 0] = math.inf
-        with pytest.raises(UserError, match="not finite"):
-            sharded.train_step(iter([sharded.feed(batches[0])]), 1, 1.0)
-    assert all(torch.equal(table, before[key]) for key, table in weights(sharded).items())
+def test_a_loss_that_is_not_finite_never_reaches_a_checkpoint(tmp_path):
+    wild = "train.optimizer.name=sgd", "train.optimizer.lr=1e30", "train.checkpoint_every=3"
+    with pytest.raises(UserError, match="not finite by step 2"):
+        train_small(tmp_path, "name=wild", *wild)
+    assert not list((tmp_path / "runs" / "wild").rglob("checkpoint.json"))
 
 
 def test_an_id_out_of_range_fails_and_trains_no_row(tmp_path):

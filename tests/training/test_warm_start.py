@@ -54,7 +54,7 @@ def test_old_rows_keep_their_weights_and_optimizer_state(tmp_path):
     train_day(tmp_path, 0, "name=old")
     train_day(tmp_path, 1, "name=new", *following("old"))
     runs = [Run.find(name, str(tmp_path)) for name in ("old", "new")]
-    old, new = (best_checkpoint(run.checkpoints()) for run in runs)
+    old, new = (best_checkpoint(run.trained()) for run in runs)
     values = Encoder.open(runs[0].encoding).values("item").to_pylist()
     gone = [row for row, value in enumerate(values) if value and int(value[1:]) < 20]
     before, after = old.read_table("vectors", "item"), new.read_table("vectors", "item")
@@ -80,12 +80,3 @@ def test_a_mismatch_is_refused(tmp_path, overrides, message):
     with pytest.raises(UserError, match=message):
         train_day(tmp_path, 1, *overrides)
     assert [run.name for run in (tmp_path / "runs").iterdir()] == ["old"]
-
-
-def test_crosses_that_new_values_would_renumber_are_refused(tmp_path):
-    crossed = ["model.name=wide_deep", "model.hidden=[4]", "model.crosses=[[user,item]]"]
-    train_day(tmp_path, 0, "name=old", *crossed)
-    with pytest.raises(UserError, match=r"user×item .* data.extend_vocabulary=false"):
-        train_day(tmp_path, 1, *crossed, *following("old"))
-    frozen = train_day(tmp_path, 1, *crossed, *following("old"), "data.extend_vocabulary=false")
-    assert frozen["steps"] > 0

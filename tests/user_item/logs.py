@@ -7,7 +7,7 @@ from crossfield.pipeline.config.load import load_settings
 from crossfield.pipeline.config.model import build_model
 from crossfield.pipeline.data.encoder import Encoder
 from crossfield.pipeline.data.user_item.interactions import Pairs
-from crossfield.pipeline.tasks.base import Rows, Share
+from crossfield.pipeline.tasks.base import Rows, Share, Training
 from crossfield.pipeline.training.stages import stages_of
 
 
@@ -56,7 +56,7 @@ class Posed:
         model = build_model(settings.model, self.dataset.encoding.features())
         self.task = stages_of(model, settings.train)[-1].task(self.dataset, settings.evaluation)
         self.batches = self.task.epochs(
-            self.dataset, settings.train, settings.seed, self.share
+            Training(self.dataset, settings.train, settings.seed, self.share)
         ).batches
 
     def evaluate(self, split, score, thorough):

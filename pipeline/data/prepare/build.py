@@ -4,7 +4,7 @@ import contextlib
 import errno
 
 from crossfield.pipeline.data.encoder import Encoder
-from crossfield.pipeline.data.manifest import Dataset, Manifest, is_prepared
+from crossfield.pipeline.data.manifest import Counted, Dataset, Manifest, is_prepared
 from crossfield.pipeline.data.prepare.classes import check_classes
 from crossfield.pipeline.data.prepare.counts import count_values
 from crossfield.pipeline.data.prepare.fit import copy_encoding, fit_encoding
@@ -53,19 +53,20 @@ def build_dataset(
 
 def _build(inputs: Inputs, folder: Location, steps: Steps) -> None:
     data, earlier = inputs.data, inputs.earlier
-    chunks, rejected = stage(steps, data, inputs.pieces, folder / "rejected")
+    chunks, rejected = stage(steps, inputs, folder / "rejected")
     splitter = plan_splits(steps, data, chunks, given=inputs.files)
     notes = list(splitter.notes)
     if rejected:
         notes.append(f"Skipped {rejected:,} malformed rows, which are kept in {folder}/rejected.")
 
-    counts = {}
+    counts, until = {}, None
     if earlier and not data.extend_vocabulary:
         encoding = copy_encoding(data, earlier, folder / "encoding")
     else:
         counted = count_values(steps, splitter, chunks, earlier, folder / "counts")
         encoding = fit_encoding(steps, data, counted, earlier, folder / "encoding")
         counts = {file.name: checksum for file, checksum in counted.partitions.items()}
+        until = counted.until
         if earlier and earlier.counted and not earlier.partitions:
             notes.append("The earlier counts of values that had no id were not there to carry.")
     store_side_files(data, folder / "encoding")
@@ -83,6 +84,7 @@ def _build(inputs: Inputs, folder: Location, steps: Steps) -> None:
         tallies=tallies,
         rejected_rows=rejected,
         counts=counts,
+        counted=Counted(files=[*inputs.marks.values()], until=until),
     )
     if data.is_user_item:
         from crossfield.pipeline.data.prepare.user_item import store_log  # loads SciPy

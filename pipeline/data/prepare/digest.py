@@ -36,6 +36,8 @@ def _effective(data: DataSettings) -> dict[str, Any]:
     splits_log = (data.valid_fraction and not data.valid) or (data.test_fraction and not data.test)
     if not splits_log and data.split != "leave_one_out":
         unused.add("split")
+    if not data.vocabulary_from:
+        unused.add("expire_after")
     if not data.count_held_out:
         unused.add("count_held_out")
     by_chance = data.split == "leave_one_out" or (data.split == "random" and splits_log)

@@ -1,7 +1,5 @@
 """An earlier encoding, which new days are encoded with."""
 
-import zlib
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import polars as pl
@@ -10,7 +8,14 @@ from crossfield.pipeline.config.data import DataSettings
 from crossfield.pipeline.config.schema import FEATURE_ROLES, Schema
 from crossfield.pipeline.data.checked import damaged
 from crossfield.pipeline.data.encoder import Encoder
-from crossfield.pipeline.data.manifest import Dataset, EncodedSequence, Encoding, is_prepared
+from crossfield.pipeline.data.manifest import (
+    Counted,
+    Dataset,
+    EncodedSequence,
+    Encoding,
+    Manifest,
+    is_prepared,
+)
 from crossfield.pipeline.data.prepare.scratch import read_batch
 from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.runs import Run
@@ -25,6 +30,7 @@ class Earlier:
     encoding: Encoding
     partitions: dict[Location, int]  # the files of its data set's `counts/`, and their bytes
     checksums: dict[str, int]  # of those files, by name
+    covered: Counted  # by those counts
 
     @classmethod
     def find(cls, reference: str, workdir: str) -> Earlier:
@@ -36,11 +42,13 @@ class Earlier:
         elif not any((home / name).exists() for name in ("manifest.json", "export.json")):
             raise UserError(f"data.vocabulary_from: {home} is no finished data set, run or export.")
         counts = (dataset / "counts").entries() if is_prepared(dataset) else []
-        checksums = Dataset.open(dataset).manifest.counts if counts else {}
+        manifest = Dataset.open(dataset).manifest if counts else Manifest(digest="", shards={})
+        checksums = manifest.counts
         partitions = {file: info.size for file, info in counts if file.name.startswith("part-")}
         if lost := checksums.keys() - {file.name for file in partitions}:
             raise damaged(dataset / "counts" / min(lost))
-        return cls(home / "encoding", Encoding.read(home / "encoding"), partitions, checksums)
+        folder = home / "encoding"
+        return cls(folder, Encoding.read(folder), partitions, checksums, manifest.counted)
 
     @property
     def counted(self) -> list[str]:
@@ -49,14 +57,18 @@ class Earlier:
     def check_fits(self, data: DataSettings) -> None:
         """Refuse settings under which the old ids or scalers would not mean what they did."""
         before, now = _encoded_as(self.encoding.raw), _encoded_as(data)
-        changed = [name for name in before | now if before.get(name) != now.get(name)]
-        if changed or list(before) != list(now):
-            what = f"column {changed[0]}" if changed else "the order of the columns"
-            raise UserError(
-                f"data.vocabulary_from: {what} differs from {self.folder.parent}. "
-                "Use the same data.columns as then, or fit a new vocabulary."
-            )
-        for name in self.counted:
+        for name in now:
+            if before.get(name, now[name]) != now[name]:
+                raise UserError(
+                    f"data.vocabulary_from: column {name} differs from {self.folder.parent}. "
+                    "Describe it as then, or fit a new vocabulary."
+                )
+            if name not in before and not data.extend_vocabulary:
+                raise UserError(
+                    f"data.columns.{name} is new, so it cannot be encoded while "
+                    "data.extend_vocabulary=false. Remove either."
+                )
+        for name in {*self.counted} & {*data.counted}:
             size, cap = self.encoding.vocabularies[name].size, data.limits(name)[1]
             if cap and size > cap:
                 raise UserError(
@@ -69,15 +81,19 @@ class Earlier:
         kept = sum(self.encoding.vocabularies[name].size for name in self.counted)
         return self.partitions or {self.folder: kept * _VALUE_BYTES}
 
-    def counts(self, source: Location) -> Iterator[pl.DataFrame]:
-        """Of each vocabulary in turn."""
-        if self.checksums and zlib.crc32(source.read_bytes()) != self.checksums.get(source.name):
+    def counts(self, source: Location, name: str) -> pl.DataFrame | None:
+        """Each value's `count`, and for how many data sets it has been `idle`."""
+        if name not in self.counted:
+            return None
+        if self.partitions:
+            counts = pl.DataFrame(read_batch(source, self.counted.index(name)))
+        else:
+            counts = self.vocabulary(name).drop_nulls()
+        return counts.select("value", "count", idle=pl.col("idle") if "idle" in counts else 0)
+
+    def check_counts(self, source: Location) -> None:
+        if self.checksums and source.checksum() != self.checksums.get(source.name):
             raise damaged(source)
-        for index, name in enumerate(self.counted):
-            if self.partitions:
-                yield pl.DataFrame(read_batch(source, index))
-            else:
-                yield self.vocabulary(name).drop_nulls()
 
     def events(self, sequence: EncodedSequence) -> dict[Location, int]:
         """The files of the stored events that this sequence goes on from, and their rows."""

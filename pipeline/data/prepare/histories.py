@@ -50,7 +50,8 @@ def build_histories(
         builder = _Builder(
             encoder, sequence, len(chunks), f"histories/{number}", steps.folder(building)
         )
-        sources: dict[Chunk | Location, int] = {**(earlier.events(sequence) if earlier else {})}
+        carried = earlier.events(sequence) if earlier else {}
+        sources: dict[Chunk | Location, int] = dict(carried.items())
         sources |= {chunk: chunk.rows for chunk in chunks}
         partitions = by_key(steps, f"Dealing history {number}", builder.read, sources)
         sequence.files = dict(steps.run(building, builder.build, partitions))

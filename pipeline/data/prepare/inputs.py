@@ -2,9 +2,11 @@
 
 import os
 import stat
+import zlib
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
+from itertools import chain, groupby
 
 from crossfield.pipeline.config.data import DataSettings
 from crossfield.pipeline.config.schema import FEATURE_ROLES
@@ -52,10 +54,30 @@ class Inputs:
     @cached_property
     def pieces(self) -> dict[Split, list[Piece]]:
         """From here on, each piece checks that its own file is unchanged."""
-        pieces = {s: plan_pieces(files, self.data, PIECE_BYTES) for s, files in self.files.items()}
+        pieces = {
+            split: [
+                piece
+                for _, alike in groupby(files, self.was_counted)
+                for piece in plan_pieces([*alike], self.data, PIECE_BYTES)
+            ]
+            for split, files in self.files.items()
+        }
         for stamp in self.stamps.values():
             stamp.check()
         return pieces
+
+    @cached_property
+    def marks(self) -> dict[Location, str]:
+        """Of the log's files. A mark stays the same when a file is moved or copied."""
+        with ThreadPoolExecutor(16) as pool:
+            return dict(zip(self.files["train"], pool.map(_mark, self.files["train"]), strict=True))
+
+    def was_counted(self, file: Location) -> bool:
+        return bool(self._earlier_marks) and self.marks.get(file) in self._earlier_marks
+
+    @cached_property
+    def _earlier_marks(self) -> set[str]:
+        return {*self.earlier.covered.files} if self.earlier else set()
 
     def check_tables_unchanged(self) -> None:
         for file in _tables(self.data):
@@ -90,6 +112,11 @@ def _tables(data: DataSettings) -> list[Location]:
     """The inputs beside the log, which any step may read."""
     paths = [side.path for side in data.side_files.values()] + [data.test_negatives]
     return [Location.of(path) for path in paths if path]
+
+
+def _mark(file: Location) -> str:
+    with file.open_read() as stream:
+        return f"{stream.size()}-{zlib.crc32(stream.read(1 << 16)):08x}"
 
 
 def _identity(file: Location) -> object:

@@ -48,11 +48,12 @@ def check_sequences(data: DataSettings) -> None:
     clicks = [name for name in data.named("label") if data.columns[name].kind == "click"]
     for name in data.sequences:
         column = data.columns[name]
-        for key, given, kind, choices in [
+        rules: list[tuple[str, Sequence[str | None], str, list[str]]] = [
             ("of", column.of, "a column of single ids", data.named("categorical", "user", "item")),
             ("by", [column.by], "a key", data.named("categorical", "user", "item", "group")),
             ("where", [column.where], "a yes-or-no label", clicks),
-        ]:
+        ]
+        for key, given, kind, choices in rules:
             for other in given:
                 if other and other not in choices:
                     hint = suggestion(other, choices)

@@ -97,7 +97,7 @@ def look_up(
         raise UserError(f"{feature} has no vocabulary. {suggestion(feature, sizes)}")
     if any(not 0 <= id_ < sizes[feature] for id_ in ids):
         raise UserError(f"The ids of {feature} run from 0 to {sizes[feature] - 1}.")
-    vocabulary = encoder.vocabulary(feature).with_row_index("id")
+    vocabulary = encoder.vocabulary(feature).select("value", "count").with_row_index("id")
     if not values and not ids:
         ids = vocabulary.drop_nulls().sort(-pl.col("count"), "id")["id"][:LISTED_VALUES].to_list()
     entries = vocabulary[[*_ids_of(encoder, feature, values), *ids]].to_dicts()

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from crossfield.pipeline.config.data import DataSettings
 from crossfield.pipeline.data.arrays import to_numpy
+from crossfield.pipeline.data.chance import scrambled, uniform
 from crossfield.pipeline.data.manifest import SPLITS, Split
 from crossfield.pipeline.data.prepare.partitions import (
     Partition,
@@ -51,13 +52,13 @@ class Splitter:
         train, test = rank < self.starts[0], rank >= self.starts[1]
         valid = ~(train | test)
         if self.data.negative_rate < 1:
-            chance = _uniform(_row_numbers(chunk), self.data.seed, _NEGATIVES)
+            chance = uniform(_row_numbers(chunk), self.data.seed, _NEGATIVES)
             train &= (chance < self.data.negative_rate) | (to_numpy(columns[self.data.label]) > 0)
         return {split: m for split, m in zip(SPLITS, (train, valid, test), strict=True) if m.any()}
 
     def sampled(self, chunk: Chunk) -> np.ndarray:
         """The chunk's share of a fixed sample of the log, which is all of a small one."""
-        return _uniform(_row_numbers(chunk), 0, _SAMPLING) * self.log_rows < SAMPLE_ROWS
+        return uniform(_row_numbers(chunk), 0, _SAMPLING) * self.log_rows < SAMPLE_ROWS
 
     def sample_times(self, _: int, chunk: Chunk) -> list[float]:
         return self._times(read_batch(chunk.file))[self.sampled(chunk)].tolist()
@@ -65,7 +66,7 @@ class Splitter:
     def users_and_times(self, chunk: Chunk) -> pl.DataFrame:
         """Where the log has no times, chance stands in."""
         columns, data = read_batch(chunk.file), self.data
-        chance = partial(_uniform, _row_numbers(chunk), data.seed, _LEAVING_OUT)
+        chance = partial(uniform, _row_numbers(chunk), data.seed, _LEAVING_OUT)
         times = pl.Series(self._times(columns) if data.time else chance())
         users = decoded(columns[data.named("user")[0]])
         return placed(chunk.index, pl.DataFrame({"key": users, "time": times}))
@@ -157,19 +158,6 @@ def _row_numbers(chunk: Chunk) -> np.ndarray:
     return np.arange(chunk.first_row, chunk.first_row + chunk.rows, dtype=np.uint64)
 
 
-def _scrambled(numbers: np.ndarray, seed: int, stream: int) -> np.ndarray:
-    """SplitMix64's output at these positions."""
-    key = (seed * 0xD1342543DE82EF95 + stream * 0xA0761D6478BD642F + 1) % 2**64
-    bits = numbers * 0x9E3779B97F4A7C15 + key
-    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9
-    bits = (bits ^ bits >> 27) * 0x94D049BB133111EB
-    return bits ^ bits >> 31
-
-
-def _uniform(numbers: np.ndarray, seed: int, stream: int) -> np.ndarray:
-    return (_scrambled(numbers, seed, stream) >> 11).view(np.int64) / 2**53
-
-
 def _shuffled(numbers: np.ndarray, size: int, seed: int) -> np.ndarray:
     """Places in a permutation of range(size), so that splits get their exact shares.
 
@@ -178,7 +166,7 @@ def _shuffled(numbers: np.ndarray, size: int, seed: int) -> np.ndarray:
     half = (size.bit_length() + 1) // 2
     left, right = numbers >> half, numbers & (1 << half) - 1
     for turn in range(4):
-        left, right = right, left ^ _scrambled(right, seed, _SHUFFLING + turn) >> 64 - half
+        left, right = right, left ^ scrambled(right, seed, _SHUFFLING + turn) >> 64 - half
     places = left << half | right
     if (outside := places >= size).any():
         places[outside] = _shuffled(places[outside], size, seed)

@@ -1,8 +1,9 @@
 """Step 1: parse the input, once, into chunks of small codes and their distinct values."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
+from itertools import groupby
 from typing import Any
 
 import polars as pl
@@ -10,6 +11,7 @@ import pyarrow as pa
 
 from crossfield.pipeline.config.data import DataSettings
 from crossfield.pipeline.data.manifest import Split
+from crossfield.pipeline.data.prepare.inputs import Inputs
 from crossfield.pipeline.data.prepare.scratch import Steps, write_batches
 from crossfield.pipeline.data.raw.pieces import Piece
 from crossfield.pipeline.data.raw.reader import Rejected, most_rows, read_piece
@@ -31,22 +33,27 @@ class Chunk:
     first_row: int  # within the source
     rows: int
     value_bytes: int  # of its distinct values
+    was_counted: bool  # whether its files are among those of the earlier data set
 
 
-def stage(
-    steps: Steps, data: DataSettings, sources: Mapping[Split, Sequence[Piece]], rejected: Location
-) -> tuple[list[Chunk], int]:
+def stage(steps: Steps, inputs: Inputs, rejected: Location) -> tuple[list[Chunk], int]:
     """The chunks in input order, and the number of rows that were rejected."""
-    lots = [(split, lot) for split, parts in sources.items() for lot in _lots(parts)]
+    data, sources = inputs.data, inputs.pieces
+    lots = [
+        (split, lot)
+        for split, parts in sources.items()
+        for _, alike in groupby(parts, lambda piece: inputs.was_counted(piece.file))
+        for lot in _lots([*alike])
+    ]
     sizes = [sum(piece.size for piece in lot) for _, lot in lots]
     chore = _Stager(data, steps.scratch / "chunks", rejected)
     results = steps.run("Reading", chore, [lot for _, lot in lots], sizes, "bytes")
     chunks: list[Chunk] = []
     next_row = dict.fromkeys(sources, 0)
-    for (split, _), result in zip(lots, results, strict=True):
+    for (split, lot), result in zip(lots, results, strict=True):
         for name, rows, value_bytes in result["chunks"]:
-            file = chore.folder / name
-            chunks.append(Chunk(len(chunks), file, split, next_row[split], rows, value_bytes))
+            place = len(chunks), chore.folder / name, split, next_row[split]
+            chunks.append(Chunk(*place, rows, value_bytes, inputs.was_counted(lot[0].file)))
             next_row[split] += rows
     return chunks, sum(result["rejected"] for result in results)
 

@@ -5,6 +5,7 @@ for each user id: `items` and `ratings` of the training split, and the `held_out
 two. So does everything of format version 1.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -15,10 +16,8 @@ from scipy.sparse import csr_array
 
 from crossfield.pipeline.data.checked import read_table, write_table
 from crossfield.pipeline.data.manifest import FIRST_ID, SPLITS, Dataset, Encoding, Split
-from crossfield.pipeline.data.user_item.events import Events, matrix_shape
+from crossfield.pipeline.data.user_item.events import HISTORY_FILE, Events, matrix_shape
 from crossfield.pipeline.storage import Location
-
-HISTORY_FILE = "history.parquet"
 
 Ids = NDArray[np.integer]
 
@@ -28,7 +27,7 @@ class Pairs(NamedTuple):
 
     users: Ids
     items: Ids
-    ratings: NDArray[np.float32]
+    ratings: NDArray[np.number]
 
     @classmethod
     def read(cls, dataset: Dataset, split: Split) -> Pairs:
@@ -39,6 +38,10 @@ class Pairs(NamedTuple):
             return cls(np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0, np.float32))
         return cls(*(column.to_numpy() for column in pa.concat_tables(shards).columns))
 
+    @classmethod
+    def of_splits(cls, dataset: Dataset, splits: Iterable[Split]) -> Pairs:
+        return cls(*map(np.concatenate, zip(*(cls.read(dataset, s) for s in splits), strict=True)))
+
     @property
     def known(self) -> NDArray[np.bool_]:
         """The rows whose user and item both have an id of their own."""
@@ -46,7 +49,8 @@ class Pairs(NamedTuple):
 
     def matrix(self, shape: tuple[int, int]) -> csr_array:
         """Of a repeated pair, the last rating stays."""
-        users, items, ratings = (column[self.known][::-1] for column in self)
+        rows = np.flatnonzero(self.known)[::-1]
+        users, items, ratings = self.users[rows], self.items[rows], self.ratings[rows]
         _, last = np.unique(users.astype(np.int64) << 32 | items, return_index=True)
         return csr_array((ratings[last], (users[last], items[last])), shape)
 
@@ -65,7 +69,7 @@ class Interactions:
             Pairs(events.users[rows], events.items[rows], events.ratings[rows]).matrix(events.shape)
             for rows in (trained, ~trained)
         )
-        return cls(ratings, _pattern(held_out))
+        return cls(ratings, pattern(held_out))
 
     @classmethod
     def read(cls, encoding: Location) -> Interactions:
@@ -92,16 +96,16 @@ class Interactions:
 
     def without_ratings(self) -> Interactions:
         """The same pairs, each rated 1."""
-        return replace(self, ratings=_pattern(self.ratings).astype(np.float32))
+        return replace(self, ratings=pattern(self.ratings).astype(np.float32))
 
     def seen(self) -> csr_array:
         """True for the pairs of every split."""
-        return _pattern(self.ratings) + self.held_out
+        return pattern(self.ratings) + self.held_out
 
     def popularity(self) -> Ids:
         """For each item id, its users in the training split."""
         return np.bincount(self.ratings.indices, minlength=self.ratings.shape[1])
 
 
-def _pattern(matrix: csr_array) -> csr_array:
+def pattern(matrix: csr_array) -> csr_array:
     return csr_array((np.ones(matrix.nnz, bool), matrix.indices, matrix.indptr), matrix.shape)

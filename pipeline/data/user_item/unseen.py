@@ -17,6 +17,11 @@ class Unseen:
         self._gaps = np.repeat(np.arange(users) * self._items + seen.indptr[:-1], lengths)
         self._gaps += seen.indices - FIRST_ID - np.arange(seen.nnz)
 
+    def drawn(self, users: Ids, draws: np.ndarray) -> Ids:
+        """For draws in [0, 1). A user who has seen everything gets the last item."""
+        items = self.items(users, (draws * self.counts[users]).astype(np.int64))
+        return np.minimum(items, self._items - 1)
+
     def items(self, users: Ids | int, numbers: Ids) -> Ids:
         """Each user's unseen item of that number, from 0 up to their count."""
         keys = np.int64(self._items) * users + numbers

@@ -1,7 +1,9 @@
 # How every model of the task `click` trains on any data, then where one differs.
 train: # with a stronger L2 or less patience, some models stop before they find any pair
   epochs: 20
+  unvalidated_epochs: 1 # a second pass over sparse ids begins to memorise them
   batch_size: 512
+  negatives: 1
   patience: 4
   plateau_decay: 0.5
   optimizer: {name: adam, lr: 0.001}
@@ -27,6 +29,14 @@ models:
         embedding: {lr: 0.1}
       stages:
         sampled: {epochs: 1}
+  dien:
+    train: {compile: false}
+  shared_bottom: &several
+    model: {dim: 8}
+    train: {batch_size: 1024, patience: 2, optimizer: {lr: 0.003}}
+  mmoe: *several
+  ple: *several
+  esmm: *several
 
 # One more layer for a wide table: the last one whose number of features the config reaches.
 # Adagrad's first steps move every field's weights by about `lr`, all the same way, so a logit moves

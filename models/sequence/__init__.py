@@ -1,0 +1,1 @@
+"""Models that weigh a row's earlier events against its candidate."""

@@ -1,0 +1,65 @@
+"""Finds a column that gives the label away."""
+
+import numpy as np
+import polars as pl
+
+from crossfield.pipeline.data.checked import read_table
+from crossfield.pipeline.data.manifest import Dataset
+
+DECISIVE_AUC = 0.98
+FEWEST_OF_A_CLASS = 10
+JUDGED_ROWS = 32_768
+
+
+def auc(scores: np.ndarray, positive: np.ndarray) -> float:
+    ranks, count = pl.Series(scores).rank().to_numpy(), int(positive.sum())
+    return float((ranks[positive].mean() - (count + 1) / 2) / (len(scores) - count))
+
+
+def auc_of_numbers(numbers: np.ndarray, positive: np.ndarray) -> float:
+    """Of the numbers as scores, in whichever direction is better."""
+    return 0.5 + abs(auc(np.nan_to_num(numbers, nan=-np.inf), positive) - 0.5)
+
+
+def auc_of_ids(ids: np.ndarray, positive: np.ndarray) -> float:
+    """Of each id's rate in a random half of the rows, as the score of the other half's."""
+    half, scores = np.random.default_rng(0).random(len(ids)) < 0.5, np.empty(len(ids))
+    ids = np.unique(ids, return_inverse=True)[1] if ids.max() > 16 * len(ids) else ids
+    for rows in (half, ~half):
+        hits, counts = (
+            np.bincount(ids[rows], of[rows], ids.max() + 1) for of in (positive, ids >= 0)
+        )
+        scores[~rows] = ((hits + positive.mean()) / (counts + 1))[ids[~rows]]
+    return auc(scores, positive)
+
+
+def as_classes(labels: np.ndarray) -> np.ndarray | None:
+    """Above the median or not, or None if that leaves too few of either to judge by."""
+    middle = np.median(labels) if len(labels) else 0
+    positive = labels > middle if (labels > middle).any() else labels >= middle
+    return positive if min(positive.sum(), (~positive).sum()) >= FEWEST_OF_A_CLASS else None
+
+
+def leak_notes(dataset: Dataset) -> list[str]:
+    """From the first training rows."""
+    rows, notes = read_table(dataset.files("train")[0], rows=range(JUDGED_ROWS)), {}
+    encoding = dataset.encoding
+    judges = {
+        f"ids/{field.name}": auc_of_ids for field in encoding.fields if field.pooling == "one"
+    }
+    judges |= {f"dense/{name}": auc_of_numbers for name in encoding.dense}
+    for target in encoding.targets:
+        defined = ~np.isnan(labels := pl.Series(rows[target.column]).to_numpy())
+        if (positive := as_classes(labels[defined])) is None:
+            continue
+        for column, judge in judges.items():
+            found, name = (
+                judge(pl.Series(rows[column]).to_numpy()[defined], positive),
+                column.partition("/")[2],
+            )
+            if found >= DECISIVE_AUC:
+                notes[name, target.name] = (
+                    f"{name} alone nearly decides {target.name} (AUC {found:.3f}). If it is known "
+                    f"only afterwards, these metrics are too good: set data.columns.{name}=ignored."
+                )
+    return list(notes.values())
