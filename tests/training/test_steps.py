@@ -23,6 +23,7 @@ from tests.support import (
     sharded_for_steps,
     small_settings,
     train_on_ranks,
+    train_small,
 )
 from tests.training.plain_fm import counts, train_plain_fm
 
