@@ -1,7 +1,5 @@
 """`crossfield init`."""
 
-import shlex
-from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
@@ -9,27 +7,17 @@ import typer
 
 from crossfield.jobs.commands.common import AsJson, Overrides, report
 
+_LABEL = "A column to predict; its number if no header. Repeatable. Unset: a user-item log."
+
 
 def command(
     file: Annotated[str, typer.Argument(metavar="FILE", help="A file, folder, glob or URI.")],
-    label: Annotated[str, typer.Option(help="The column to predict; its number if no header.")],
     out: Annotated[Path, typer.Option(help="The new YAML file.")],
+    label: Annotated[list[str] | None, typer.Option(help=_LABEL)] = None,
     overrides: Overrides = None,
     as_json: AsJson = False,
 ) -> None:
     """Draft a config for your own table."""
-    from crossfield.pipeline.data.draft.config import draft_config
-    from crossfield.pipeline.errors import UserError
-    from crossfield.pipeline.storage import Location
+    from crossfield.jobs.init import init
 
-    config = Location.of(out)
-    if config.exists():
-        raise UserError(f"{out} already exists. Delete it, or choose another --out.")
-    draft = draft_config(file, label, overrides or ())
-    config.write_bytes(draft.text.encode())
-    roles = ", ".join(f"{count} {role}" for role, count in Counter(draft.roles.values()).items())
-    summary = (
-        f"Drafted {out} from {draft.rows:,} rows: {roles}.\n"
-        f"Check the roles, then run: crossfield train {shlex.quote(str(out))}"
-    )
-    report({"config": str(config), "rows": draft.rows, "columns": draft.roles}, summary, as_json)
+    report(*init(file, label, out, overrides or ()), as_json)

@@ -1,5 +1,7 @@
 """Finds a column that gives the label away."""
 
+from typing import NamedTuple
+
 import numpy as np
 import polars as pl
 
@@ -9,6 +11,20 @@ from crossfield.pipeline.data.manifest import Dataset
 DECISIVE_AUC = 0.98
 FEWEST_OF_A_CLASS = 10
 JUDGED_ROWS = 32_768
+
+
+class Classes(NamedTuple):
+    rows: np.ndarray  # those that have a label
+    positive: np.ndarray  # for each of them
+
+    @classmethod
+    def of(cls, labels: np.ndarray) -> Classes | None:
+        """Above the median or not, or None if that leaves too few of either to judge by."""
+        labels = labels[rows := ~np.isnan(labels)]
+        middle = np.median(labels) if len(labels) else 0
+        positive = labels > middle if (labels > middle).any() else labels >= middle
+        is_enough = min(positive.sum(), (~positive).sum()) >= FEWEST_OF_A_CLASS
+        return cls(rows, positive) if is_enough else None
 
 
 def auc(scores: np.ndarray, positive: np.ndarray) -> float:
@@ -33,11 +49,11 @@ def auc_of_ids(ids: np.ndarray, positive: np.ndarray) -> float:
     return auc(scores, positive)
 
 
-def as_classes(labels: np.ndarray) -> np.ndarray | None:
-    """Above the median or not, or None if that leaves too few of either to judge by."""
-    middle = np.median(labels) if len(labels) else 0
-    positive = labels > middle if (labels > middle).any() else labels >= middle
-    return positive if min(positive.sum(), (~positive).sum()) >= FEWEST_OF_A_CLASS else None
+def implies_positive(present: np.ndarray, positive: np.ndarray) -> bool:
+    """Whether nearly all of these rows are positive, and too many of them for chance."""
+    count, rate = int(present.sum()), positive.mean()
+    exceptions = int((present & ~positive).sum())
+    return bool(exceptions <= 0.03 * (1 - rate) * count and rate**count < 1e-6)
 
 
 def leak_notes(dataset: Dataset) -> list[str]:
@@ -49,14 +65,11 @@ def leak_notes(dataset: Dataset) -> list[str]:
     }
     judges |= {f"dense/{name}": auc_of_numbers for name in encoding.dense}
     for target in encoding.targets:
-        defined = ~np.isnan(labels := pl.Series(rows[target.column]).to_numpy())
-        if (positive := as_classes(labels[defined])) is None:
+        if (classes := Classes.of(pl.Series(rows[target.column]).to_numpy())) is None:
             continue
         for column, judge in judges.items():
-            found, name = (
-                judge(pl.Series(rows[column]).to_numpy()[defined], positive),
-                column.partition("/")[2],
-            )
+            found = judge(pl.Series(rows[column]).to_numpy()[classes.rows], classes.positive)
+            name = column.partition("/")[2]
             if found >= DECISIVE_AUC:
                 notes[name, target.name] = (
                     f"{name} alone nearly decides {target.name} (AUC {found:.3f}). If it is known "
