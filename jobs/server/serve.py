@@ -1,78 +1,114 @@
-"""Runs the scoring service on a private Ray Serve."""
+"""Listens, and runs one replica in this process or several in processes of their own."""
 
 import contextlib
-import io
-import logging
+import multiprocessing
 import os
+import resource
+import signal
 import socket
+import sys
+import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import partial
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
 
-from crossfield.jobs.ray.session import ray_session
-from crossfield.pipeline.config.settings import RaySettings
+from crossfield.jobs.environment import variables_set
+from crossfield.jobs.server.options import Options
 from crossfield.pipeline.errors import UserError
-from crossfield.pipeline.runs import Run
-from crossfield.pipeline.serving.layout import Export
-from crossfield.pipeline.serving.scorer import Scorer
 
-REQUESTS_IN_FLIGHT = 64  # in one replica
-REQUESTS_WAITING = 1024  # beyond these, Serve answers 503
+BACKLOG = 4096
+ONE_CORE = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS")
+RESTART_PAUSE = 1  # seconds
 
 
-def serve(
-    source: Run | Export,
-    host: str,
-    port: int,
-    replicas: int,
-    max_request_bytes: int,
-    on_ready: Callable[[str], None],
-) -> None:
-    """Returns after Ctrl-C, or SIGTERM, which `ray_session` raises as SystemExit."""
-    Scorer(source)  # a damaged model gives its own message here, not a failed deployment
-    # On a busy machine, Serve's own 5 seconds would kill a proxy that is still importing.
-    os.environ.setdefault("RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S", "60")
+def serve(options: Options, on_ready: Callable[[str], None]) -> None:
+    """Returns after Ctrl-C or SIGTERM, once the requests in flight are answered."""
     with (
-        _reserved_port(host, port) as port,
-        contextlib.suppress(KeyboardInterrupt, SystemExit),
-        contextlib.ExitStack() as until_ray_ends,
-        ray_session(RaySettings(address="local"), replicas),
+        _listening(options.host, options.port) as listener,
+        variables_set(**dict.fromkeys(ONE_CORE, "1"), POLARS_THP="0"),
+        contextlib.suppress(KeyboardInterrupt),
     ):
-        from ray import serve as ray_serve
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        with contextlib.suppress(ValueError, OSError):  # each connection is an open file
+            most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+        host = f"[{options.host}]" if ":" in options.host else options.host
+        ready = partial(on_ready, f"http://{host}:{listener.getsockname()[1]}")
+        if options.replicas == 1:
+            _run(options, listener, ready)
+        else:
+            with (
+                tempfile.TemporaryDirectory(prefix="crossfield-metrics-") as folder,
+                variables_set(PROMETHEUS_MULTIPROC_DIR=folder),
+            ):
+                _supervise(options, listener, ready)
 
-        from crossfield.jobs.server.service import Service
 
-        logging.getLogger("ray.serve").addFilter(lambda line: line.levelno >= logging.WARNING)
-        quiet = {"log_level": "WARNING", "enable_access_log": False}
-        deployment = ray_serve.deployment(
-            Service,
-            num_replicas=replicas,
-            max_ongoing_requests=REQUESTS_IN_FLIGHT,
-            max_queued_requests=REQUESTS_WAITING,
-            graceful_shutdown_wait_loop_s=0.2,
-            logging_config=quiet,
-        )
-        ray_serve.start(http_options={"host": host, "port": port}, logging_config=quiet)
-        ray_serve.run(deployment.bind(source, max_request_bytes))
+def _listening(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=BACKLOG)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown host"
+        raise UserError(f"Cannot listen on {host}:{port}: {cause}. See --host, --port.") from error
+
+
+def _run(options: Options, listener: socket.socket, on_ready: Callable[[], None]) -> None:
+    from crossfield.jobs.server.connections import Server
+    from crossfield.jobs.server.service import Service
+
+    sys.setswitchinterval(0.001)  # so that a large request's thread soon lets the loop run
+    with contextlib.closing(Service(options)) as service:
+        Server(service, options.client_timeout, BACKLOG, on_ready).run([listener])
+
+
+def _supervise(options: Options, listener: socket.socket, on_ready: Callable[[], None]) -> None:
+    """A replica that dies is started again."""
+    context = multiprocessing.get_context("spawn")
+    replicas: list[BaseProcess] = []
+
+    def start() -> Connection:
+        receiver, sender = context.Pipe(duplex=False)
+        with sender:
+            replica = context.Process(target=_replica, args=(options, listener, sender))
+            replica.start()
+            replicas.append(replica)
+        return receiver
+
+    try:
+        for report in [start() for _ in range(options.replicas)]:
+            if failure := _failure(report):
+                raise UserError(failure)
+        on_ready()
+        while True:
+            wait([replica.sentinel for replica in replicas])
+            for dead in [replica for replica in replicas if not replica.is_alive()]:
+                time.sleep(RESTART_PAUSE)
+                print(f"A replica ended with {dead.exitcode}. Starting another.", file=sys.stderr)
+                replicas.remove(dead)
+                if failure := _failure(start()):
+                    print(failure, file=sys.stderr)
+    finally:
+        listener.close()
+        for replica in replicas:
+            replica.terminate()
+        for replica in replicas:
+            replica.join()
+
+
+def _failure(report: Connection) -> str | None:
+    with report:
         try:
-            on_ready(f"http://{f'[{host}]' if ':' in host else host}:{port}")
-            while True:  # Polars' Ctrl-C handler would resume a wait on a lock
-                time.sleep(1)
-        finally:
-            # Serve's controller ends by killing itself, which Ray prints as a failure.
-            until_ray_ends.enter_context(contextlib.redirect_stdout(io.StringIO()))
-            ray_serve.shutdown()
+            return report.recv()
+        except EOFError:
+            return "A replica ended while it was starting."
 
 
-@contextlib.contextmanager
-def _reserved_port(host: str, port: int) -> Iterator[int]:
-    """Bound without listening: Serve can take it, but the kernel gives it to no other socket."""
-    with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as holder:
-        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        try:
-            holder.bind((host, port))
-        except OSError as error:
-            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown host"
-            raise UserError(
-                f"Cannot listen on {host}:{port}: {cause}. See --host, --port."
-            ) from error
-        yield holder.getsockname()[1]
+def _replica(options: Options, listener: socket.socket, report: Connection) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # until it serves, its parent stops it
+    try:
+        _run(options, listener, partial(report.send, None))
+    except (UserError, OSError) as error:
+        report.send(str(error))

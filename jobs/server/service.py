@@ -1,65 +1,153 @@
-"""The HTTP service that each Ray Serve replica runs."""
+"""The ASGI application: paths, statuses and answers."""
 
-import asyncio
+import traceback
+from collections.abc import Awaitable, Callable
+from time import perf_counter
+from typing import Any
 
-import polars as pl
-from ray import serve
-from ray.serve._private import replica
-from starlette.requests import Request
-from starlette.responses import JSONResponse
+import orjson
 
+from crossfield.jobs.server import metrics
+from crossfield.jobs.server.batching import SMALL_ROWS, Batcher, Busy
+from crossfield.jobs.server.openapi import openapi
+from crossfield.jobs.server.options import Options
+from crossfield.jobs.server.served import CANNOT_RECOMMEND
+from crossfield.jobs.server.watcher import Watcher
 from crossfield.pipeline.errors import UserError
-from crossfield.pipeline.runs import Run
-from crossfield.pipeline.serving.layout import Export
-from crossfield.pipeline.serving.requests import Answer, NotJson, read_request, score_requests
-from crossfield.pipeline.serving.scorer import Scorer
-from crossfield.pipeline.serving.tables import blank_row
+from crossfield.pipeline.serving.requests import NotJson, read_to_recommend, read_to_score
 
-REQUESTS_A_BATCH = 32
-METHODS = {"/predict": "POST", "/health": "GET"}
+SMALL_BYTES = 64 << 10  # a larger body stays unparsed until its turn
+HELD_REQUESTS = 64  # of the largest size: all the bodies that a replica holds at one time
+JSON = b"application/json"
+
+Message = dict[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+
+
+class Refusal(Exception):
+    def __init__(self, status: int, message: str, *headers: tuple[bytes, bytes]) -> None:
+        super().__init__(message)
+        self.status, self.headers = status, headers
+
+
+class _Gone(Exception):
+    """The client left, or was too slow."""
 
 
 class Service:
-    def __init__(self, source: Run | Export, max_request_bytes: int) -> None:
-        _keep_internal_port_local()
-        self._scorer = Scorer(source)
-        self._scorer.score(blank_row(self._scorer.encoder.schema))
-        self._max_request_bytes = max_request_bytes
+    def __init__(self, options: Options) -> None:
+        self._watcher, self._batcher = Watcher(options), Batcher()
+        self._most_bytes, self._held_bytes = options.max_request_bytes, 0
+        self._routes = {
+            "/predict": ("POST", self._predict),
+            "/recommend": ("POST", self._recommend),
+            "/health": ("GET", self._health),
+            "/model": ("GET", self._model),
+            "/metrics": ("GET", self._metrics),
+            "/openapi.json": ("GET", self._openapi),
+        }
 
-    async def __call__(self, request: Request) -> JSONResponse:
-        path = request.url.path.rstrip("/")
-        if path not in METHODS:
-            return _refusal(404, "The paths are POST /predict and GET /health.")
-        if request.method != METHODS[path]:
-            return _refusal(405, f"Use {METHODS[path]} for {path}.")
-        if path == "/health":
-            return JSONResponse({"status": "ok"})
-        body = bytearray()
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > self._max_request_bytes:
-                limit = f"{self._max_request_bytes:,} bytes"
-                return _refusal(413, f"The request is over {limit}. Send fewer rows at a time.")
+    def close(self) -> None:
+        self._batcher.close()
+        self._watcher.close()
+
+    async def __call__(
+        self, scope: Message, receive: Receive, send: Callable[[Message], Awaitable[None]]
+    ) -> None:
+        path, status, body, began = scope["path"].rstrip("/"), 200, b"", None
         try:
-            frame = await asyncio.to_thread(read_request, body, self._scorer.encoder.schema)
-        except UserError as error:
-            return _refusal(400 if isinstance(error, NotJson) else 422, str(error))
-        scores = await self._score(frame)
-        if isinstance(scores, Exception):
-            return _refusal(422 if isinstance(scores, UserError) else 500, str(scores))
-        return JSONResponse({"scores": scores})
+            body = await self._body(receive)
+            self._held_bytes += len(body)
+            began = perf_counter()
+            answer = await self._route(path, scope["method"])(body)
+            headers = [(b"content-type", metrics.CONTENT_TYPE if path == "/metrics" else JSON)]
+        except _Gone:
+            return
+        except Exception as error:
+            refusal = _refusal(error)
+            status, headers = refusal.status, [(b"content-type", JSON), *refusal.headers]
+            answer = orjson.dumps({"error": str(refusal).encode(errors="replace").decode()})
+        finally:
+            self._held_bytes -= len(body)
+        headers.append((b"content-length", b"%d" % len(answer)))
+        await send({"type": "http.response.start", "status": status, "headers": headers})
+        await send({"type": "http.response.body", "body": answer})
+        label = path if path in self._routes else metrics.OTHER_PATH
+        metrics.answered(label, status, began and perf_counter() - began)
 
-    # No waiting: a lone request goes at once, and those that arrive meanwhile form the next batch.
-    @serve.batch(max_batch_size=REQUESTS_A_BATCH, batch_wait_timeout_s=0)
-    async def _score(self, frames: list[pl.DataFrame]) -> list[Answer]:
-        return await asyncio.to_thread(score_requests, self._scorer, frames)
+    async def _body(self, receive: Receive) -> bytes:
+        """A refused one is still read to its end, or its client might never see the answer."""
+        parts: list[bytes] = []
+        size, held, more = 0, 0, True
+        refusal: Exception | None = None
+        try:
+            while more:
+                if (message := await receive())["type"] != "http.request":
+                    raise _Gone
+                part, more = message["body"], message["more_body"]
+                if (size := size + len(part)) > self._most_bytes:
+                    limit = f"{self._most_bytes:,} bytes"
+                    refusal = Refusal(
+                        413, f"The request is over {limit}. Send fewer rows at a time."
+                    )
+                elif size > SMALL_BYTES and self._held_bytes > HELD_REQUESTS * self._most_bytes:
+                    refusal = Busy("Too many large requests are waiting. Try again.")
+                elif not refusal:
+                    parts.append(part)
+                    self._held_bytes, held = self._held_bytes + len(part), size
+        finally:
+            self._held_bytes -= held
+        if refusal:
+            raise refusal
+        return b"".join(parts)
+
+    def _route(self, path: str, method: str) -> Callable[[bytes], Awaitable[bytes]]:
+        if path not in self._routes:
+            paths = ", ".join(f"{verb} {known}" for known, (verb, _) in self._routes.items())
+            raise Refusal(404, f"The paths are {paths}.")
+        allowed, handler = self._routes[path]
+        if method != allowed and (method, allowed) != ("HEAD", "GET"):
+            raise Refusal(405, f"Use {allowed} for {path}.", (b"allow", allowed.encode()))
+        return handler
+
+    async def _predict(self, body: bytes) -> bytes:
+        model = self._watcher.served.model
+        request = read_to_score(body) if len(body) <= SMALL_BYTES else None
+        if request and len(request.rows) <= SMALL_ROWS:
+            scores = await self._batcher.together(model, request)
+        else:
+            scores = await self._batcher.on_thread(
+                lambda: model.score(request or read_to_score(body))
+            )
+        named = dict(zip(model.targets, scores, strict=True)) if len(scores) > 1 else scores[0]
+        return orjson.dumps({"scores": named}, option=orjson.OPT_SERIALIZE_NUMPY)
+
+    async def _recommend(self, body: bytes) -> bytes:
+        if (stages := self._watcher.served.two_stage) is None:
+            raise UserError(CANNOT_RECOMMEND)
+        answer = await self._batcher.on_thread(lambda: stages.recommend(read_to_recommend(body)))
+        return orjson.dumps(answer)
+
+    async def _health(self, body: bytes) -> bytes:
+        return b'{"status":"ok"}'
+
+    async def _model(self, body: bytes) -> bytes:
+        return orjson.dumps(self._watcher.served.description)
+
+    async def _metrics(self, body: bytes) -> bytes:
+        self._watcher.publish_counts(self._watcher.served)
+        return metrics.exposition()
+
+    async def _openapi(self, body: bytes) -> bytes:
+        return orjson.dumps(openapi(self._watcher.served.description))
 
 
-def _keep_internal_port_local() -> None:
-    """Serve opens a replica's internal gRPC port on every interface, with no setting for it."""
-    add_port = replica.add_port_to_grpc_server
-    replica.add_port_to_grpc_server = lambda server, _: add_port(server, "127.0.0.1:0")
-
-
-def _refusal(status: int, message: str) -> JSONResponse:
-    return JSONResponse({"error": message}, status)
+def _refusal(error: Exception) -> Refusal:
+    if isinstance(error, Refusal):
+        return error
+    if isinstance(error, Busy):
+        return Refusal(503, str(error), (b"retry-after", b"1"))
+    if isinstance(error, UserError):
+        return Refusal(400 if isinstance(error, NotJson) else 422, str(error))
+    traceback.print_exception(error)
+    return Refusal(500, f"Scoring failed with {type(error).__name__}. The server's log has more.")

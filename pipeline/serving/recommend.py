@@ -36,7 +36,9 @@ Best = tuple[np.ndarray, np.ndarray]  # [users, top]: outputs, which are −∞ 
 class Recommender:
     """A row's `source` is "model", or else "popular", which has no score."""
 
-    def __init__(self, scorer: Scorer) -> None:
+    def __init__(self, scorer: Scorer, indexed: bool = True) -> None:
+        """Without `indexed`, an export's index is passed over, as when its items have changed."""
+        self._indexed = indexed
         if not isinstance(scorer.task, UserItemTask):
             raise UserError(
                 "Only a model of users and items, such as sasrec, neumf or mf, can recommend. "
@@ -181,7 +183,7 @@ class Recommender:
 
     @cached_property
     def _index(self) -> ItemIndex | None:
-        if not (file := self._scorer.source.folder / INDEX_FILE).exists():
+        if not (self._indexed and (file := self._scorer.source.folder / INDEX_FILE).exists()):
             return None
         from crossfield.pipeline.serving.item_index import ItemIndex
 

@@ -1,49 +1,73 @@
-"""Scoring requests: `{"rows": [{field: value}, ...]}`."""
+"""The bodies of the server's requests, parsed and checked."""
 
 import json
-import math
-from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
 
-import polars as pl
+import orjson
 
-from crossfield.pipeline.config.schema import Schema
-from crossfield.pipeline.errors import UserError
-from crossfield.pipeline.serving.scorer import Scorer
-from crossfield.pipeline.serving.tables import read_rows
+from crossfield.pipeline.errors import UserError, suggestion
 
-Answer = list[float] | Exception
+Row = dict[str, Any]
+
+_DIGITS_ALIKE = bytes.maketrans(b"-123456789", b"0" * 10)
+_LONG_NUMBER = b"0" * 20
+_RECOMMEND_KEYS = ("user", "history", "top", "shared")
 
 
 class NotJson(UserError):
     pass
 
 
-def read_request(body: bytes | bytearray, schema: Schema) -> pl.DataFrame:
-    """As a canonical frame."""
+class ToScore(NamedTuple):
+    rows: list[Row]
+    shared: Row  # the fields common to all rows; a row's own value wins
+
+
+class ToRecommend(NamedTuple):
+    user: Any
+    history: list[Any] | None  # oldest first
+    top: int
+    shared: Row  # for the ranker
+
+
+def read_to_score(body: bytes) -> ToScore:
+    content = _parse(body)
+    content = content if type(content) is dict else {"rows": content}
+    rows = content.get("rows")
+    if type(rows) is not list or set(map(type, rows)) != {dict}:
+        raise UserError('rows must be a list of one or more objects: {"rows": [{"field": 1}]}.')
+    return ToScore(rows, _shared(content))
+
+
+def read_to_recommend(body: bytes) -> ToRecommend:
+    content = _parse(body)
+    content = content if type(content) is dict else {}
+    for key in content.keys() - _RECOMMEND_KEYS:
+        raise UserError(f"{key[:40]!r} is no part of a request. {suggestion(key, _RECOMMEND_KEYS)}")
+    user, history, top = content.get("user"), content.get("history"), content.get("top", 10)
+    if (user is None) == (history is None):
+        raise UserError('Give either user or history: {"user": "u1"} or {"history": ["a", "b"]}.')
+    if history is not None and not (type(history) is list and history):
+        raise UserError("history must be a list of one or more items, oldest first.")
+    if type(top) is not int:
+        raise UserError("top must be a whole number.")
+    return ToRecommend(user, history, top, _shared(content))
+
+
+def _shared(content: Row) -> Row:
+    if (shared := content.get("shared")) is not None and type(shared) is not dict:
+        raise UserError('shared must be an object: {"shared": {"field": 1}}.')
+    return shared or {}
+
+
+def _parse(body: bytes) -> Any:
+    """orjson would round an id of over 64 bits, and it refuses NaN."""
+    if _LONG_NUMBER not in body.translate(_DIGITS_ALIKE):
+        try:
+            return orjson.loads(body)
+        except orjson.JSONDecodeError:
+            pass
     try:
-        content = json.loads(body)
+        return json.loads(body)
     except (ValueError, RecursionError) as error:
         raise NotJson(f"The body is not JSON: {error}.") from error
-    rows = content.get("rows") if isinstance(content, dict) else content
-    if not (isinstance(rows, list) and rows and all(isinstance(row, dict) for row in rows)):
-        raise UserError('rows must be a list of one or more objects: {"rows": [{"field": 1}]}.')
-    return read_rows(rows, schema)
-
-
-def score_requests(scorer: Scorer, frames: list[pl.DataFrame]) -> list[Answer]:
-    """Scores them together. One that fails gets its error, and the others their scores."""
-    try:
-        scores = scorer.score(pl.concat(frames)).tolist()
-    except Exception as error:
-        if len(frames) == 1:
-            return [error]
-        return [answer for frame in frames for answer in score_requests(scorer, [frame])]
-    bounds = pairwise(accumulate(map(len, frames), initial=0))
-    return [_if_finite(scores[start:stop]) for start, stop in bounds]
-
-
-def _if_finite(scores: list[float]) -> Answer:
-    for number, score in enumerate(scores, 1):
-        if not math.isfinite(score):
-            return UserError(f"Row {number} has a number or weight too large to score.")
-    return scores

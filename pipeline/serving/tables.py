@@ -34,21 +34,32 @@ def read_table(table: Any, schema: Schema) -> pl.DataFrame:
 
 
 def read_rows(rows: Sequence[Mapping[str, Any]], schema: Schema) -> pl.DataFrame:
-    """An absent field is refused, since it may be a misspelt one."""
+    return read_keyed(rows, find_keys(set().union(*rows), schema), schema)
+
+
+def find_keys(given: Iterable[str], schema: Schema) -> dict[str, str]:
+    """By column, the key that rows have it under."""
     # Numbered fields are found by position, so 2 must come before 10.
-    keys = sorted(set().union(*rows), key=lambda key: (len(str(key)), str(key)))
+    keys = sorted(given, key=lambda key: (len(str(key)), str(key)))
     if len(keys) > MAX_COLUMNS:
         raise UserError(f"rows have over {MAX_COLUMNS:,} different fields.")
+    return {name: keys[place] for name, place in find_columns(list(map(str, keys)), schema).items()}
+
+
+def read_keyed(
+    rows: Sequence[Mapping[str, Any]], keys: dict[str, str], schema: Schema
+) -> pl.DataFrame:
+    """An absent field is refused, since it may be a misspelt one."""
     columns = {}
-    for name, place in find_columns(list(map(str, keys)), schema).items():
-        key, optional = keys[place], schema.columns[name].optional or name in schema.joined
+    for name, key in keys.items():
+        optional = schema.columns[name].optional or name in schema.joined
         try:
             cells = [row.get(key) for row in rows] if optional else [row[key] for row in rows]
         except KeyError:
             number = next(number for number, row in enumerate(rows, 1) if key not in row)
             raise UserError(f"Row {number} lacks {key}. Give null for a missing value.") from None
         columns[name] = series_of(key, cells, schema.columns[name])
-    return to_frame(columns, schema)
+    return to_frame(columns, schema) if columns else blank_row(schema)[[0] * len(rows)]
 
 
 def canonical_ids(values: Iterable[object], schema: Schema, name: str) -> pl.Series:

@@ -1,13 +1,17 @@
 """How many scored values have no id of their own: new ones, and those too rare in training."""
 
+import threading
 from collections import Counter
 from dataclasses import dataclass, field
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from crossfield.pipeline.data.manifest import UNSEEN_ID, Encoding
+
+Counted = tuple[tuple[str, ...], np.ndarray | int, np.ndarray]  # fields, their values, and unseen
 
 
 @dataclass
@@ -36,3 +40,29 @@ class UnseenCounts:
 
     def rates(self) -> dict[str, float]:
         return {name: self.unseen[name] / max(count, 1) for name, count in self.values.items()}
+
+
+class UnseenTally:
+    """Adds up in arrays, which is quick enough to do for every request. Shared between threads."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._rows = 0
+        self._sums: dict[tuple[str, ...], tuple[np.ndarray | int, np.ndarray | int]] = {}
+
+    def add(self, rows: int, counts: list[Counted]) -> None:
+        with self._lock:
+            self._rows += rows
+            for fields, values, unseen in counts:
+                before = self._sums.get(fields, (0, 0))
+                self._sums[fields] = before[0] + values, before[1] + unseen
+
+    def take(self) -> UnseenCounts:
+        """What was added since the last call."""
+        with self._lock:
+            taken, sums, self._rows, self._sums = UnseenCounts(self._rows), self._sums, 0, {}
+        for fields, both in sums.items():
+            for counter, numbers in zip((taken.values, taken.unseen), both, strict=True):
+                each = np.broadcast_to(numbers, len(fields)).tolist()
+                counter.update(dict(zip(fields, each, strict=True)))
+        return taken

@@ -21,7 +21,7 @@ _WRITTEN = {
 _FITS = {name: re.compile(pattern).match for name, pattern in _WRITTEN.items()}
 UNCLEAR = {name: rf"^[-+]?[1-9]\d{{0,2}}[{mark}]\d{{3}}$" for name, mark in _MARKS.items()}
 EITHER = "either"  # neither mark is the likelier, so `1.234` is as unclear as `1,234`
-_LARGEST = 3.4e38  # of float32, in which models compute
+LARGEST = 3.4e38  # of float32, in which models compute
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
@@ -42,7 +42,7 @@ def to_numbers(cells: pl.Series, decimal: str | None) -> Converted:
     expected = "a number"
     if unreadable is not None and cells.filter(unreadable).str.contains(r"\d[.,]\d").any():
         expected += " with one clear reading. Correct it, or set data.decimal to point or comma"
-    huge = (numbers >= _LARGEST) | (numbers <= -_LARGEST)  # in Polars, NaN is the largest of all
+    huge = (numbers >= LARGEST) | (numbers <= -LARGEST)  # in Polars, NaN is the largest of all
     if huge.any():
         numbers = numbers.fill_nan(None)
         huge = (huge & numbers.is_not_null()).fill_null(False)

@@ -67,6 +67,19 @@ def with_stored_side_files[S: Schema](schema: S, encoding_folder: Location) -> S
     return schema.model_copy(update={"side_files": stored})
 
 
+class _HeldSideFile(SideFile):
+    _table: pl.DataFrame
+
+
+def holding_side_files[S: Schema](schema: S) -> S:
+    """The schema with its side files read, so that it no longer matters what becomes of them."""
+    held = {}
+    for name, side in schema.side_files.items():
+        held[name] = _HeldSideFile.model_construct(**dict(side))
+        held[name]._table = side_table(schema, name)
+    return schema.model_copy(update={"side_files": held})
+
+
 def join_side_files(
     columns: dict[str, pl.Series], schema: Schema, wanted: Sequence[str]
 ) -> dict[str, pl.Series]:
@@ -92,6 +105,8 @@ def join_side_files(
 def side_table(schema: Schema, name: str) -> pl.DataFrame:
     """In canonical columns, sorted by key. A process reads each file once."""
     side = schema.side_files[name]
+    if isinstance(side, _HeldSideFile):
+        return side._table
     if side.path.endswith(_STORED):
         file = Location(side.path)
         return _read_stored(file, _version(file) if file.is_local else None)

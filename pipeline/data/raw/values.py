@@ -30,6 +30,14 @@ def is_tidy(text: bytes, separator: bytes) -> bool:
     return text.isascii() and not any(found)
 
 
+def are_canonical(texts: list[str]) -> bool:
+    """Whether `as_text` is sure to leave these as they are. None of them is empty."""
+    joined = ",".join(texts)
+    if joined.isprintable() and is_tidy(joined.encode(), b","):
+        return True
+    return not any(map(re.compile(_UNTIDY).search, texts))
+
+
 def from_arrow(cells: pa.Array | pa.ChunkedArray) -> pl.Series:
     """Polars takes neither 256-bit decimals nor zones such as `+05:30`."""
     if pa.types.is_decimal256(cells.type):
