@@ -21,7 +21,6 @@ def describe(source: Run | Export, encoder: Encoder, runtime: str) -> dict[str, 
         file = source.record_file
     wanted, columns = Wanted(encoder.schema, need_label=False), encoder.schema.columns
     required = wanted.lacking(())
-    row = {name: _example(columns[name], encoder.encoding.vectors.get(name)) for name in required}
     return {
         "name": name,
         "version": f"{file.checksum():08x}",
@@ -32,8 +31,13 @@ def describe(source: Run | Export, encoder: Encoder, runtime: str) -> dict[str, 
             {"name": name, "role": columns[name].role, "required": name in required}
             for name in wanted.inputs
         ],
-        "example": {"rows": [row]},
+        "example": {"rows": [example_row(encoder)]},
     }
+
+
+def example_row(encoder: Encoder) -> dict[str, Any]:
+    required, columns = Wanted(encoder.schema, need_label=False).lacking(()), encoder.schema.columns
+    return {name: _example(columns[name], encoder.encoding.vectors.get(name)) for name in required}
 
 
 def _example(column: Column, length: int | None) -> Any:

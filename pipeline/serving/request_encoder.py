@@ -124,23 +124,12 @@ class Plan:
 
 
 class _Part:
-    """Some groups of columns, and an Encoder that knows no others."""
+    """Some groups of columns. Given lookups, they are plain."""
 
     def __init__(
         self, encoder: Encoder, names: set[str], keys: dict[str, str], lookups: Lookups | None
     ) -> None:
-        schema, encoding, self._encoder = encoder.schema, encoder.encoding, copy.copy(encoder)
-        columns = {name: column for name, column in schema.columns.items() if name in names}
-        sides = {name: side for name, side in schema.side_files.items() if side.key in names}
-        self._encoder.schema = schema.model_copy(update={"columns": columns, "side_files": sides})
-        self._encoder.encoding = encoding.model_copy(
-            update={
-                "fields": [field for field in encoding.fields if field.name in names],
-                "dense": [name for name in encoding.dense if name in names],
-                "vectors": {name: size for name, size in encoding.vectors.items() if name in names},
-                "sequences": [each for each in encoding.sequences if each.name in names],
-            }
-        )
+        self._encoder = narrowed(encoder, names)
         self._fields = tuple(field.name for field in self._encoder.encoding.fields)
         self._keys = {name: key for name, key in keys.items() if name in names}
         self._quick = PlainColumns(lookups, self._keys) if lookups else None
@@ -159,6 +148,23 @@ class _Part:
         ids = [inputs[f"ids/{name}"] for name in self._fields]
         unseen = np.array([np.count_nonzero(of == UNSEEN_ID) for of in ids], int)
         return inputs, (self._fields, np.array([*map(len, ids)], int), unseen)
+
+
+def narrowed(encoder: Encoder, names: set[str]) -> Encoder:
+    """One that knows only these columns, and shares what the other has loaded."""
+    schema, encoding, twin = encoder.schema, encoder.encoding, copy.copy(encoder)
+    columns = {name: column for name, column in schema.columns.items() if name in names}
+    sides = {name: side for name, side in schema.side_files.items() if side.key in names}
+    twin.schema = schema.model_copy(update={"columns": columns, "side_files": sides})
+    twin.encoding = encoding.model_copy(
+        update={
+            "fields": [field for field in encoding.fields if field.name in names],
+            "dense": [name for name in encoding.dense if name in names],
+            "vectors": {name: size for name, size in encoding.vectors.items() if name in names},
+            "sequences": [each for each in encoding.sequences if each.name in names],
+        }
+    )
+    return twin
 
 
 def inputs_of(encoded: pa.Table, encoding: Encoding) -> Inputs:
