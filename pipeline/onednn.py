@@ -1,6 +1,7 @@
 """fp32 linear layers through oneDNN, which is far quicker than MKL on AMD processors."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import torch
@@ -11,8 +12,15 @@ from torch.overrides import TorchFunctionMode
 MIN_MULTIPLICATIONS = 1 << 24  # below this, oneDNN's set-up costs more than it saves
 
 
+@cache
+def pays_in_training() -> bool:
+    """MKL leaves AVX-512 unused on AMD processors. Elsewhere the two are about as quick."""
+    abilities = torch.cpu.get_capabilities()
+    return bool(abilities.get("avx512_f")) and "AMD" in abilities.get("cpu_name", "")
+
+
 class OneDnnLinear(TorchFunctionMode):
-    """Inside this block, and in this thread, large `linear` calls take oneDNN. No gradients."""
+    """Inside this block, and in this thread, large `linear` calls take oneDNN."""
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
@@ -27,5 +35,26 @@ def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
     large = weight.dim() == 2 and input.numel() * len(weight) >= MIN_MULTIPLICATIONS
     plain = input.is_cpu and input.dtype == torch.float32 and (bias is None or bias.dim() == 1)
     if large and plain and torch.backends.mkldnn.is_available():
-        return torch.ops.mkldnn._linear_pointwise(input, weight, bias, "none", [], "")
+        return _Linear.apply(input, weight, bias)
     return functional.linear(input, weight, bias)
+
+
+def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        context.save_for_backward(x, weight)
+        return _product(x, weight, bias)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        (x, weight), (g,), needs = context.saved_tensors, gradients, context.needs_input_grad
+        rows = g.reshape(-1, len(weight))
+        return (
+            _product(g, weight.T.contiguous()) if needs[0] else None,
+            _product(rows.T.contiguous(), x.reshape(len(rows), -1).T) if needs[1] else None,
+            rows.sum(0) if needs[2] else None,
+        )

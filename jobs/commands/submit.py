@@ -12,7 +12,7 @@ def command(
         list[str],
         typer.Argument(
             metavar="[COMMAND] CONFIG [key=value]...",
-            help="The arguments of train, or of prepare, resume, compare, tune or predict "
+            help="The arguments of train, or of prepare, resume, compare, tune, predict or doctor "
             "after that command's name.",
         ),
     ],

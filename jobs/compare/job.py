@@ -14,7 +14,7 @@ from crossfield.jobs.training.fingerprint import fingerprint, short_digest
 from crossfield.jobs.training.job import resume, train
 from crossfield.jobs.training.opening import check_against_data
 from crossfield.pipeline.config.base import FORMAT_VERSION
-from crossfield.pipeline.config.load import flatten, load_settings
+from crossfield.pipeline.config.load import Override, flatten, load_settings
 from crossfield.pipeline.config.model import model_settings
 from crossfield.pipeline.config.settings import Settings
 from crossfield.pipeline.data.manifest import Dataset
@@ -30,7 +30,7 @@ from crossfield.pipeline.tracking.tracker import track_folder
 
 def compare(
     config: str | Mapping[str, Any],
-    overrides: Sequence[str],
+    overrides: Sequence[Override],
     models: Sequence[str],
     seeds: int = 3,
     listener: Listener = ignore,

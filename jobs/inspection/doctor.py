@@ -1,12 +1,17 @@
 """Checks an installation by using it."""
 
-import os
 import platform
 import shutil
 from collections.abc import Iterator
 
-from crossfield.pipeline.embedding.installation import check_packages, installed, load_kernels
+from crossfield.pipeline.embedding.installation import (
+    check_gpus,
+    check_packages,
+    installed,
+    load_kernels,
+)
 from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.machine import lacking_to_compile, usable_cpus
 
 PACKAGES = ("crossfield", "torch", "torchrec", "fbgemm-gpu", "fbgemm-gpu-cpu", "ray", "mlflow")
 
@@ -20,10 +25,16 @@ def examine() -> Iterator[tuple[str, str]]:
     import torch
 
     gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
-    yield "devices", ", ".join([f"{len(os.sched_getaffinity(0))} cores", *gpus])
+    yield "devices", ", ".join([f"{usable_cpus()} cores", *gpus])
     if not gpus and shutil.which("nvidia-smi") and torch.version.cuda is None:
         yield "note", "this torch is built for CPUs only; to use a GPU, install the cuda extra"
-    yield "compiler", shutil.which("g++") or "no g++, so long runs go without torch.compile"
+    lacking = lacking_to_compile()
+    yield (
+        "compiler",
+        f"long runs go without torch.compile, for lack of {lacking}" if lacking else "ready",
+    )
+    if gpus:
+        check_gpus()
     load_kernels(cuda=bool(gpus))
     yield "fused step", _fused_step("cuda:0" if gpus else "cpu")
 

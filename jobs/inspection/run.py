@@ -1,17 +1,20 @@
-"""Describes a run: its model and scores, and which pairs of features it attends to."""
+"""Describes a run: its model, features and scores, and which pairs of features it attends to."""
 
 from collections import Counter
 from itertools import islice
 from typing import Any
 
-from crossfield.pipeline.data.manifest import Dataset
+from crossfield.pipeline.config.load import flatten
+from crossfield.pipeline.config.schema import FEATURE_ROLES
+from crossfield.pipeline.data.manifest import Dataset, Encoding
 from crossfield.pipeline.metric_names import format_metrics
 from crossfield.pipeline.runs import Run
 from crossfield.pipeline.storage import Location
-from crossfield.pipeline.text_table import aligned
+from crossfield.pipeline.text_table import aligned, printable
 
 ATTENTION_ROWS, BATCH_ROWS = 16_384, 512
 SHOWN_PAIRS = 15
+MAIN_SETTINGS = {"epochs", "batch_size", "optimizer", "tables", "init_from"}
 
 
 def describe_run(run: Run) -> tuple[dict[str, Any], str]:
@@ -20,10 +23,23 @@ def describe_run(run: Run) -> tuple[dict[str, Any], str]:
     record, choice, result = run.record(), run.model_choice(), run.result()
     model = chosen_class(choice)
     scores = {split: (result or {}).get(split) for split in ("valid", "test")}
-    report = {
+    encoding, train = Encoding.read(run.encoding), record.settings.train
+    sizes = {field.name: field.size for field in encoding.fields}
+    features = {
+        name: {"role": encoding.raw.columns[name].role, "size": sizes.get(name)}
+        for name in encoding.raw.named(*FEATURE_ROLES)
+        if not encoding.raw.columns[name].beside
+    }
+    labels = {t.name: {"kind": t.kind, "given": t.given} for t in encoding.targets}
+    training = flatten(train.model_dump(include=MAIN_SETTINGS, exclude_none=True))
+    report: dict[str, Any] = {
         "run": str(run.folder),
         "model": record.settings.model.name,
-        "settings": vars(model_settings(choice)),
+        "settings": vars(model_settings(choice))
+        | ({"attend": choice.attend} if choice.attend else {}),
+        "train": training,
+        "features": features,
+        "labels": labels,
         "dataset": record.dataset,
         "finished": result is not None,
         **scores,
@@ -31,16 +47,23 @@ def describe_run(run: Run) -> tuple[dict[str, Any], str]:
     facts = [
         ["run", str(run.folder) + ("" if result else " (not finished)")],
         ["model", f"{report['model']}  {model.paper}"],
-        ["settings", " ".join(f"{key}={value}" for key, value in report["settings"].items())],
+        ["settings", _assignments(report["settings"])],
+        ["training", _assignments({key: value for key, value in training.items() if value})],
+        ["labels", ", ".join(f"{printable(name)} ({own['kind']})" for name, own in labels.items())],
         ["data set", record.dataset],
         *([split, format_metrics(metrics)] for split, metrics in scores.items() if metrics),
     ]
-    if not hasattr(model, "pair_attention"):
-        return report, aligned(facts)
+    listed = [
+        [printable(n), f["role"], f"{f['size']:,}" if f["size"] else ""]
+        for n, f in features.items()
+    ]
+    text = f"{aligned(facts)}\n\n{aligned([['feature', 'role', 'ids'], *listed], right=[2])}"
+    if choice.attend or not hasattr(model, "pair_attention"):
+        return report, text
     folder = Location(record.dataset)
     if not (folder / "manifest.json").exists():
         note = "Attention is measured on the data set, which is gone. Prepare it again."
-        return report, f"{aligned(facts)}\n\n{note}"
+        return report, f"{text}\n\n{note}"
     attention = report["attention"] = attended_pairs(run, Dataset.open(folder))
     pairs = attention["pairs"]
     rows = [
@@ -52,7 +75,11 @@ def describe_run(run: Run) -> tuple[dict[str, Any], str]:
         f"for {len(rows)} of {len(pairs)} pairs:"
     )
     table = aligned([["pair", "share", "times an even share"], *rows])
-    return report, f"{aligned(facts)}\n\n{heading}\n{table}"
+    return report, f"{text}\n\n{heading}\n{table}"
+
+
+def _assignments(values: dict[str, Any]) -> str:
+    return " ".join(f"{key}={value}" for key, value in values.items())
 
 
 def attended_pairs(run: Run, dataset: Dataset) -> dict[str, Any]:

@@ -26,7 +26,7 @@ from crossfield.pipeline.package import SHIPPED_VERSION, code_version, copy_pack
 from crossfield.pipeline.secrets import redact
 from crossfield.pipeline.storage import Location
 
-COMMANDS = ("train", "prepare", "resume", "compare", "tune", "predict")
+COMMANDS = ("train", "prepare", "resume", "compare", "tune", "predict", "doctor")
 PATH_KEYS = ("workdir", "data.path", "data.valid", "data.test", "data.test_negatives")
 METADATA_KEYS = ("Name", "Version", "Requires-Dist")
 RUN_KEYS = ("train.init_from", "data.vocabulary_from")

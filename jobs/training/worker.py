@@ -27,6 +27,7 @@ class Job:
     dataset: Dataset
     run: Run
     test: bool
+    then: tuple[Job, ...] = ()  # for the same workers, which saves starting them again
 
 
 def quiet_libraries() -> None:
@@ -52,6 +53,13 @@ def work(
     should_stop: StopCheck,
 ) -> Result:
     """Needs a process group. Only the first rank reports to `listener`."""
+    first, *others = (_run(own, device, threads, listener, should_stop) for own in (job, *job.then))
+    return first | ({"then": others} if others else {})
+
+
+def _run(
+    job: Job, device: torch.device, threads: int | None, listener: Listener, should_stop: StopCheck
+) -> Result:
     load_kernels(device.type == "cuda")
     quiet_libraries()
     import torch

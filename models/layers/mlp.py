@@ -34,7 +34,8 @@ class BatchNorm(nn.BatchNorm1d):
     def forward(self, x: Tensor) -> Tensor:
         statistics = self.running_mean, self.running_var
         from_batch = self.training and x.shape[0] > 1
-        return functional.batch_norm(x, *statistics, self.weight, self.bias, bool(from_batch))
+        weights = self.weight, self.bias
+        return functional.batch_norm(x, *statistics, *weights, bool(from_batch), eps=self.eps)
 
 
 class Dropout(nn.Dropout):

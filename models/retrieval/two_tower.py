@@ -22,6 +22,10 @@ class TwoTowerSettings(StackedSettings):
     """Width of the vectors that the towers give."""
     temperature: float | None = 0.1
     """Make the vectors of unit length, and divide their product by this in the loss."""
+    user_id: bool | None = None
+    """Whether the user's tower reads their id. Unset: only if it has no sequence to read."""
+    id_dropout: float = 0.1
+    """Share of rows whose item is shown by its other features alone, as a new one will be."""
     log_q: bool = True
     """Correct each item's logit for its chance of being in a batch."""
 
@@ -39,7 +43,9 @@ class TwoTower(Retriever):
         super().__init__(features, settings)
         check_temperature(settings.temperature)
         features.require_towers()
-        self.tables = {"vectors": settings.table(features.fields)}
+        reads_id = not features.sequences if settings.user_id is None else settings.user_id
+        fields = tuple(field for field in features.fields if reads_id or field != self.user)
+        self.tables = {"vectors": settings.table(fields)}
         self.user_tower, self.item_tower = Tower(self, of_item=False), Tower(self, of_item=True)
 
     def queries(self, users: Inputs) -> Tensor:
@@ -53,9 +59,11 @@ class Tower(nn.Module):
     def __init__(self, model: TwoTower, of_item: bool) -> None:
         super().__init__()
         features, settings, self.table = model.features, model.settings, model.tables["vectors"]
-        self.fields = [f for f in features.fields if (f.name in features.of_item) == of_item]
+        self.fields = [f for f in self.table.fields if (f.name in features.of_item) == of_item]
         self.dense = [i for i, n in enumerate(features.dense) if (n in features.of_item) == of_item]
         width = sum(map(self.table.width, self.fields)) + len(self.dense)
+        if not width:
+            raise ValueError("user_id=false leaves the user's tower nothing to read.")
         deep = MLP(width, settings.hidden, settings.dropout, settings.batch_norm)
         self.layers = nn.Sequential(deep, linear(deep.out, settings.output_dim))
 

@@ -37,6 +37,7 @@ class Progress(BaseModel):
     validations_without_gain: int = 0
     timed_rows: int = 0
     timed_seconds: float = 0.0
+    waited_seconds: float = 0.0  # of those, for the loader
 
 
 class CheckpointRecord(Versioned):

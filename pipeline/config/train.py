@@ -91,6 +91,8 @@ class CudaSettings(Section):
 
     host_cache: float | None = Field(None, gt=0, le=1)
     """Let tables that do not fit stay in host memory, with this share of rows cached on the GPU."""
+    cache_all: bool = False
+    """With `host_cache`: keep the tables in host memory even where they would fit."""
     fp16_tables: bool = False
     """Store tables in half precision."""
     all_to_all: Literal["fp32", "bf16"] = "fp32"

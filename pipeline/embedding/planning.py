@@ -164,9 +164,12 @@ def _constraints(
         # The last rank would get no row, and FBGEMM's CPU update then reads out of bounds.
         shardings = [kind for kind in shardings if kind != "row_wise"] or ["table_wise"]
     cache = settings.cuda.host_cache if pack.optimizer.name != "ftrl" else None
+    cached = ["fused_uvm_caching"] if cache else []
     return ParameterConstraints(
         sharding_types=shardings,
-        compute_kernels=["fused", "dense", *(["fused_uvm_caching"] if cache else [])],
+        compute_kernels=cached
+        if cache and settings.cuda.cache_all
+        else ["fused", "dense", *cached],
         min_partition=min_partition,
         pooling_factors=[sum(ids) / vectors] if stored.chained else ids,
         batch_sizes=[bags] if stored.chained else None,

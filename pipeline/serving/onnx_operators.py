@@ -104,8 +104,11 @@ def _recur(gates: Any, news: Any, a: Any, u_gates: Any, u_new: Any) -> Any:
     last = op.Loop(
         op.Constant(value_int=steps), op.Constant(value=ir.tensor(True)), zeros, body=graph
     )
-    last.producer().resize_outputs(2)  # the exporter gives a loop one output
-    return last.producer().outputs[1]
+    loop = last.producer()  # the exporter repeats the first two inputs, and gives one output
+    loop.replace_input_with(2, zeros)
+    loop.resize_inputs(3)
+    loop.resize_outputs(2)
+    return loop.outputs[1]
 
 
 def _owners(repeats: Any, output_size: Any = None) -> Any:

@@ -69,6 +69,7 @@ class HeldOut:
 
     def metrics_of_vectors(self, queries: Tensor, items: Tensor) -> dict[str, float]:
         """Likewise for dot products, from a query for each of this rank's rows of the source."""
+        assert len(queries) == self.own_rows
         return self._means(self._vector_ranks(queries, items))
 
     def _means(self, ranks: Iterator[Ids]) -> dict[str, float]:

@@ -1,5 +1,7 @@
 """Finding items by a dot product with a query, which is trained as a softmax over many items."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -10,10 +12,11 @@ from crossfield.pipeline.data.batch import Batch
 from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.tasks.base import Forward, Rows, TaskContext
 from crossfield.pipeline.tasks.held_out import HeldOut
+from crossfield.pipeline.tasks.metrics.evaluation import Evaluation
 from crossfield.pipeline.tasks.objectives import Similarity
 from crossfield.pipeline.tasks.ranking import CatalogueTask
 
-ITEMS_A_CALL = 16_384
+QUERIES_A_CALL, ITEMS_A_CALL = 2048, 16_384
 LOG_CHANCES = "log chances"  # beside the labels: of each candidate's being in the step
 
 
@@ -32,6 +35,12 @@ class RetrievalTask(CatalogueTask):
     def outputs(self, rows: Batch, forward: Forward) -> Outputs:
         vectors = forward(rows)
         return {self._target: (vectors[QUERIES] * vectors[ITEMS]).sum(1)}
+
+    def evaluate(self, rows: Rows, forward: Forward, thorough: bool) -> Evaluation:
+        if not rows.dataset:  # a file comes only once, and is read for its pairs and its queries
+            batches = list(rows.batches(QUERIES_A_CALL))
+            rows = replace(rows, batches=lambda _: batches)
+        return super().evaluate(rows, forward, thorough)
 
     def _queries(self, rows: Rows, forward: Forward) -> Tensor:
         """For each of this rank's rows, from what was known before it."""

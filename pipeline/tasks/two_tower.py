@@ -10,17 +10,21 @@ import torch
 from torch import Tensor
 
 from crossfield.models.base import Outputs
-from crossfield.models.features import Field
+from crossfield.models.features import Bag, Field
 from crossfield.models.retrieval.base import ITEMS, QUERIES
 from crossfield.pipeline.data.batch import Batch
+from crossfield.pipeline.data.chance import uniform
 from crossfield.pipeline.data.manifest import FIRST_ID, UNSEEN_ID
 from crossfield.pipeline.data.user_item.catalogue import Catalogue
 from crossfield.pipeline.data.user_item.interactions import Ids, Pairs
 from crossfield.pipeline.tasks.base import Epochs, Forward, Rows, Training
-from crossfield.pipeline.tasks.retrieval import LOG_CHANCES, RetrievalTask, chances_in_a_batch
+from crossfield.pipeline.tasks.retrieval import (
+    LOG_CHANCES,
+    QUERIES_A_CALL,
+    RetrievalTask,
+    chances_in_a_batch,
+)
 from crossfield.pipeline.tasks.softmax import from_all_workers, softmax_loss
-
-QUERIES_A_CALL = 2048
 
 
 class TwoTowerTask(RetrievalTask):
@@ -30,11 +34,17 @@ class TwoTowerTask(RetrievalTask):
         chances = chances_in_a_batch(taken, item.size, min(source.stage.batch_size, rows.rows))
         chances[:FIRST_ID] = chances[FIRST_ID:].min()  # those stand for many rare items
         logs = torch.from_numpy(np.log(chances) * self.model.settings.log_q).float()
+        hidden = self.model.settings.id_dropout * (len(self.model.features.of_item) > 1)
 
         def batches(epoch: int, first_step: int) -> Iterator[Batch]:
             for batch in rows.batches(epoch, first_step):
-                ids = batch.bags[item.name].ids.long()
-                yield replace(batch, labels={self._target: ids, LOG_CHANCES: logs[ids]})
+                users, ids = (
+                    batch.bags[field.name].ids.long() for field in (self.model.user, item)
+                )
+                draws = uniform((users << 32 | ids).numpy().astype(np.uint64), source.seed, epoch)
+                shown = ids.masked_fill(torch.from_numpy(draws < hidden), UNSEEN_ID)
+                labels = {self._target: ids, LOG_CHANCES: logs[ids]}
+                yield replace(batch, bags=batch.bags | {item.name: Bag(shown.int())}, labels=labels)
 
         return Epochs(rows.rows, batches)
 

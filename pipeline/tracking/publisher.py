@@ -5,6 +5,7 @@ import itertools
 import json
 import tempfile
 import textwrap
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -75,6 +76,11 @@ class Publisher:
         first = read_journal(self._folder)[0][0]
         self.experiment_id = self._store.experiment_id(first["tracking"]["experiment"])
         return self._find(first["key"])
+
+    def attach(self, run_id: str, files: Iterable[Location]) -> None:
+        """Those that exist, as artifacts."""
+        self._files |= {(run_id, file.name): file.read_bytes() for file in files if file.exists()}
+        self._upload()
 
     def _send_records(self) -> None:
         records, self._offset = read_journal(self._folder, self._offset)

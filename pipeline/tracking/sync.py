@@ -34,6 +34,7 @@ def sync(
         publisher = Publisher(store, folder)
         try:
             publisher.send(ended=not owner_of(folder))
+            publisher.attach(str(publisher.run_id), Run(folder).importance_files)
             for exported in exports_of(folder):
                 send_export(store, str(publisher.run_id), exported)
         except Exception as error:
@@ -73,6 +74,27 @@ def log_export(run: Run, record: Location, register: str | None) -> dict[str, An
         raise UserError(
             f"The export is whole, but MLflow at {store} did not get it "
             f"({describe_failure(error)}). To send it: crossfield sync {run.folder}"
+        ) from None
+
+
+def log_importance(run: Run) -> None:
+    """Adds the files to the run's artifacts, if MLflow has the run."""
+    prepare_client()
+    from crossfield.pipeline.tracking.publisher import Publisher, describe_failure
+
+    if not ((tracking := _tracking_of(run.folder)) and tracking.enabled):
+        return
+    store = Store.of(tracking, run.folder.parent.parent.uri)
+    if store.file and not store.file.exists():
+        return
+    publisher = Publisher(store, run.folder)
+    try:
+        if run_id := publisher.find_run():
+            publisher.attach(run_id, run.importance_files)
+    except Exception as error:
+        raise UserError(
+            f"MLflow at {store} did not get the plot ({describe_failure(error)}). "
+            f"To send it: crossfield sync {run.folder}"
         ) from None
 
 

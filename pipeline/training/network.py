@@ -1,5 +1,6 @@
 """The module that TorchRec shards: table lookups, then the model, then the loss."""
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,6 +12,7 @@ from torchrec import KeyedTensor
 from crossfield.models.base import Inputs, Model, Outputs, Read, named_outputs
 from crossfield.pipeline.embedding.collections import build_collections, stored_rows
 from crossfield.pipeline.embedding.layout import Pack, StoredRows
+from crossfield.pipeline.onednn import OneDnnLinear
 from crossfield.pipeline.training.feed import Feed
 
 
@@ -23,6 +25,7 @@ class Step:
     workers: int = 1
     bf16: bool = False
     compiled: bool = False  # full batches; others are not worth a compilation of their own
+    onednn: bool = False  # for the linear layers
 
 
 class Head(nn.Module):
@@ -46,7 +49,8 @@ class Head(nn.Module):
         ):
             run = self._compiled
         with torch.autocast(feed.inputs.dense.device.type, torch.bfloat16, enabled=step.bf16):
-            outputs = run(rows, feed.inputs)
+            with OneDnnLinear() if step.onednn else contextlib.nullcontext():
+                outputs = run(rows, feed.inputs)
             losses = step.losses({name: y.float() for name, y in outputs.items()}, feed.labels)
         loss = (losses if feed.weights is None else losses * feed.weights).sum() / step.batch_size
         # DDP and TorchRec both divide the gradients by the number of workers.

@@ -148,6 +148,7 @@ def _result(trainer: Trainer, session: Session, test: bool) -> dict[str, Any]:
         "device": session.worker.device.type,
         "precision": trainer.precision,
         "train_rows_per_s": round(progress.timed_rows / max(progress.timed_seconds, 1e-9)),
+        "loader_wait": round(progress.waited_seconds / max(progress.timed_seconds, 1e-9), 3),
         "parameters": trainer.parameters(),
         "tables": trainer.sharded.plan.tables,
     }

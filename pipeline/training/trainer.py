@@ -24,6 +24,7 @@ from crossfield.pipeline.events import (
     Working,
 )
 from crossfield.pipeline.machine import lacking_to_compile
+from crossfield.pipeline.onednn import pays_in_training
 from crossfield.pipeline.runs import Run
 from crossfield.pipeline.tasks.base import Rows, Share, Training
 from crossfield.pipeline.tasks.metrics.evaluation import Evaluation
@@ -77,7 +78,8 @@ class Trainer:
         batch_size = min(settings.batch_size, self._epochs.rows)
         bf16 = worker.uses_bf16(settings.precision)
         self.precision = "bf16" if bf16 else "fp32"
-        step = Step(self.task.losses, batch_size, worker.count, bf16, self._compiles())
+        onednn = worker.device.type == "cpu" and not bf16 and pays_in_training()
+        step = Step(self.task.losses, batch_size, worker.count, bf16, self._compiles(), onednn)
         self.sharded = sharded or ShardedModel(
             stage, dataset.encoding, worker, step, self._epochs.rows
         )
@@ -188,6 +190,7 @@ class Trainer:
                 f"The loss is not finite by step {progress.step:,}, and no checkpoint holds those "
                 "steps. Lower train.optimizer.lr or the tables' lr, or scale the dense columns."
             )
+        progress.waited_seconds += reading.waited
         if warming and progress.step < self.schedule.total_steps:
             progress.timed_seconds += reading.waited
             return reading.stop

@@ -2,6 +2,8 @@ import shutil
 
 import pytest
 
+from crossfield.jobs.prepare import prepare
+from crossfield.pipeline.config.load import load_settings
 from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.runs import RunRecord
 from crossfield.pipeline.storage import Location
@@ -102,3 +104,41 @@ def test_held_out_rows_of_the_log_may_count_but_fit_no_scaler(tmp_path):
     assert read_vocabulary(off, "a") == [("a", 8)]
     assert read_vocabulary(on, "a") == [("a", 8), ("b", 2)]
     assert on.encoding.scalers == off.encoding.scalers
+
+
+def test_a_file_in_two_windows_counts_once(tmp_path):
+    for name, letters in {"1": "aax", "2": "aby", "3": "abz"}.items():
+        rows = [{"y": n % 2, "a": letter} for n, letter in enumerate(letters)]
+        (tmp_path / "days").mkdir(exist_ok=True)
+        write_csv(tmp_path / "days" / f"{name}.csv", rows)
+
+    def window(days, **data):
+        config = {
+            "path": f"{tmp_path}/days/[{days}].csv",
+            "columns": {"y": "label", "a": "categorical"},
+        }
+        config |= ALL_TRAIN | {"min_count": 2} | data
+        return prepare(load_settings({"workdir": str(tmp_path), "data": config})).dataset
+
+    second = window("2..3", vocabulary_from=str(window("1..2").folder))
+    assert read_vocabulary(second, "a") == [("a", 4), ("b", 2)]
+
+
+def test_rows_of_a_time_that_was_counted_count_once(tmp_path):
+    def window(first, **data):
+        rows = [{"y": n % 2, "a": "aaxbyab"[n], "t": n} for n in range(first, first + 5)]
+        columns = {"y": "label", "a": "categorical", "t": "time"}
+        return prepare_rows(
+            tmp_path, rows, columns, f"{first}.csv", **ALL_TRAIN, min_count=2, **data
+        )
+
+    second = window(2, vocabulary_from=str(window(0).folder))
+    assert read_vocabulary(second, "a") == [("a", 3), ("b", 2)]
+
+
+def test_a_value_expires_after_so_many_data_sets_without_it(tmp_path):
+    days = [day(tmp_path, "aaabb", max_size=4, expire_after=2)]
+    for letters in ("aacc", "aaccc", "aab"):
+        days.append(day(tmp_path, letters, days[-1], max_size=4, expire_after=2))
+    values = ["".join(value for value, *_ in read_vocabulary(one, "a")) for one in days]
+    assert values == ["ab", "ab", "ac", "ac"]

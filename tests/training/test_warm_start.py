@@ -1,10 +1,12 @@
 """Daily retraining from yesterday's run."""
 
 import numpy as np
+import polars as pl
 import pytest
 import torch
 
-from crossfield.jobs.training.job import train
+import crossfield
+from crossfield.jobs.training.job import resume, train
 from crossfield.pipeline.checkpoints.store import best_checkpoint
 from crossfield.pipeline.config.load import load_settings
 from crossfield.pipeline.data.encoder import Encoder
@@ -80,3 +82,79 @@ def test_a_mismatch_is_refused(tmp_path, overrides, message):
     with pytest.raises(UserError, match=message):
         train_day(tmp_path, 1, *overrides)
     assert [run.name for run in (tmp_path / "runs").iterdir()] == ["old"]
+
+
+def scores(result, *items):
+    return crossfield.load(result["run"]).predict([{"user": "u1", "item": item} for item in items])
+
+
+def late_hit(folder):
+    """Day 1, with a new item that is clicked 300 times in its held-out last rows."""
+    random = np.random.default_rng(1)
+    rows = [f"{n % 2},u{random.integers(300)},i{random.integers(300)}" for n in range(3000)]
+    rows[2400::2] = [f"1,u{n},hit" for n in range(300)]
+    rows[2401::2] = [f"0,u{n},i{n}" for n in range(300)]
+    (folder / "late.csv").write_text("label,user,item\n" + "\n".join(rows))
+    return f"data.path={folder / 'late.csv'}", "data.test_fraction=0.1"
+
+
+def test_a_warm_start_is_measured_on_its_newest_rows_and_then_learns_them(tmp_path):
+    first = train_day(tmp_path, 0, "name=old")
+    new = train_day(tmp_path, 1, *following("old"), *late_hit(tmp_path))
+    unlearnt = train_day(
+        tmp_path, 1, *following("old"), *late_hit(tmp_path), "train.final_pass=false"
+    )
+    hit, made_up = scores(new, "hit", "made up")
+    assert hit > made_up + 0.25 and new["final_pass_rows"] == 600
+    assert len({*scores(unlearnt, "hit", "made up")}) == 1
+    assert new["test"] == pytest.approx(unlearnt["test"], abs=0.02)
+    pl.read_csv(tmp_path / "late.csv")[-300:].write_csv(tmp_path / "test.csv")
+    before = crossfield.evaluate(first["run"], tmp_path / "test.csv")["metrics"]
+    assert new["start"]["test"] == pytest.approx({key: before[key] for key in ("auc", "logloss")})
+
+
+def test_resuming_repeats_neither_the_final_pass_nor_measures_after_it(tmp_path):
+    done = train_day(tmp_path, 1, *late_hit(tmp_path), "train.final_pass=true")
+    before = scores(done, "hit")
+    again = resume(Run.find(done["run"]))
+    assert again["test"] == done["test"] and scores(again, "hit") == before
+    assert resume(Run.find(done["run"]), ["train.epochs=2"])["final_pass_rows"] == 600
+
+
+def test_a_newcomer_takes_an_expired_row_and_starts_fresh(tmp_path):
+    capped = "data.max_size=302", "data.expire_after=1"
+    train_day(tmp_path, 0, "name=old", *capped, "train.final_pass=true")
+    still = "train.tables.embedding.lr=1e-12"
+    train_day(tmp_path, 1, "name=new", *following("old"), *capped, still)
+    runs = [Run.find(name, str(tmp_path)) for name in ("old", "new")]
+    before, after = (Encoder.open(run.encoding).values("item").to_pylist() for run in runs)
+    taken = [row for row, value in enumerate(before) if after[row] != value]
+    assert len(after) == 302 and len(taken) >= 18
+    assert all(int(after[row][1:]) >= 300 or after[row] not in before for row in taken)
+    old, new = (best_checkpoint(run.trained()).read_table("linear", "item") for run in runs)
+    assert old[taken].abs().min() > 1e-5 > new[taken].abs().max()
+
+
+def test_tables_survive_a_feature_that_is_added_or_removed(tmp_path):
+    deep = "model={name: deepfm, hidden: [4]}"
+    train_day(tmp_path, 0, "name=old", deep, "data.columns.user=ignored")
+    still = "train.tables.embedding.lr=1e-12"
+    added = train_day(tmp_path, 0, "name=added", deep, still, *following("old"))
+    assert "the table vectors+linear/user, the dense layers" in added["notes"][0]
+    removed = train_day(tmp_path, 0, deep, still, *following("added"), "data.columns.user=ignored")
+    runs = Run.find("old", str(tmp_path)), Run.find(removed["run"])
+    old, new = (best_checkpoint(run.trained()).read_table("vectors", "item") for run in runs)
+    torch.testing.assert_close(new[: len(old)], old)
+
+
+@pytest.mark.parametrize("size", [1_000_000, 5000], ids=["exact", "hashed"])
+def test_crosses_keep_their_weights_when_vocabularies_grow(tmp_path, size):
+    crossed = f"model={{name: wide_deep, hidden: [4], crosses: [[user, item]], cross_size: {size}}}"
+    wide = "train.tables.wide={name: adagrad, lr: 0.5, l1: 0}"
+    old = train_day(tmp_path, 0, "name=old", crossed, wide)
+    rows = pl.read_csv(tmp_path / "day0.csv")[:1000]
+    still = [f"train.{key}.lr=1e-12" for key in ("optimizer", "tables.wide", "tables.embedding")]
+    new = train_day(tmp_path, 1, crossed, wide, *still, *following("old"))
+    np.testing.assert_allclose(
+        *(crossfield.load(r["run"]).predict(rows) for r in (old, new)), atol=1e-5
+    )

@@ -1,0 +1,81 @@
+"""Sequence models from a synthetic log to their exports."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+import crossfield
+from crossfield.jobs.training.job import train
+from crossfield.pipeline.config.load import load_settings
+from crossfield.pipeline.errors import UserError
+from tests.sequence.logs import log_settings
+from tests.support import resume_on_ranks, train_on_ranks, trainer_scores
+from tests.user_item.logs import Posed
+
+SMALL = "model.dim=4", "model.hidden=[8]", "train.optimizer.lr=0.02"
+
+
+@pytest.mark.parametrize("model", ["name=din", "name=dien", "name=bst", "attend=din"])
+def test_an_export_with_its_graph_measures_what_the_trainer_did(tmp_path, model):
+    result = train(log_settings(tmp_path, f"model.{model}", *SMALL))
+    assert crossfield.export(result["run"], tmp_path / "export")["onnx"]
+    rows = pl.read_csv(tmp_path / "log.csv")
+    of_run, of_export = (crossfield.evaluate(s, rows) for s in (result["run"], tmp_path / "export"))
+    assert of_export["metrics"] == pytest.approx(of_run["metrics"])
+    scores = crossfield.load(tmp_path / "export").predict(rows[-1:])
+    expected = 1 / (1 + np.exp(-trainer_scores(result["run"])[-1:]))
+    np.testing.assert_allclose(scores, expected, atol=1e-5)
+
+
+def test_two_workers_and_a_resumed_run_agree_with_one(tmp_path):
+    recipe = "model.name=bst", *SMALL, "model.dropout=0", "train.sharding=table_wise"
+    alone = train(log_settings(tmp_path, *recipe, "train.epochs=2"))
+    begun = train(log_settings(tmp_path, *recipe))
+    resumed = resume_on_ranks(begun["run"], 2, "train.epochs=2")
+    assert resumed["valid"] == pytest.approx(alone["valid"], abs=1e-3)
+
+
+def positives(folder, *overrides, **columns):
+    """Each user keeps to one third of the items. An item's shop and price are its own."""
+    random, lines = np.random.default_rng(0), ["user,item,shop,price,time"]
+    for user in range(150):
+        for time, item in enumerate(3 * random.choice(40, 8, replace=False) + user % 3):
+            lines.append(f"u{user},i{item},s{item % 6},{item},{time}")
+    (folder / "log.csv").write_text("\n".join(lines))
+    columns = {
+        "user": "user",
+        "item": "item",
+        "shop": "categorical",
+        "time": "time",
+        "price": {"role": "dense", "tower": "item"},
+        "recent": {"role": "sequence", "of": ["item", "shop"], "by": "user"},
+    } | columns
+    data = {"path": str(folder / "log.csv"), "split": "leave_one_out", "columns": columns}
+    config = {"workdir": str(folder), "data": data, "tracking": {"enabled": False}}
+    return load_settings(config, ["train.precision=fp32", "train.batch_size=64", *overrides])
+
+
+def test_a_negative_is_an_unseen_item_with_its_own_features(tmp_path):
+    posed = Posed(positives(tmp_path, "model.name=din", "train.negatives=3"))
+    batch = next(posed.batches(0, 0))
+    users, items, shops = (batch.bags[name].ids.numpy() for name in ("user", "item", "shop"))
+    assert batch.labels["label"].tolist() == [1, 0, 0, 0] * 64
+    assert (
+        posed.task.interactions.ratings.toarray()[users, items] == batch.labels["label"].numpy()
+    ).all()
+    assert len({*zip(items, shops, batch.dense[:, 0].tolist(), strict=True)}) == len({*items})
+    lengths = batch.bags["recent/item"].lengths.view(64, 4)
+    assert lengths.any() and (lengths == lengths[:, :1]).all()
+
+
+def test_a_log_of_positives_trains_a_click_model_on_two_workers(tmp_path):
+    result = train_on_ranks(
+        positives(tmp_path, "model.name=fm", "train.epochs=6", "train.patience=9"), 2
+    )
+    assert result["test"]["auc"] > 0.7
+    assert crossfield.evaluate(result["run"], tmp_path / "log.csv")["rows"] == 1200
+
+
+def test_a_feature_of_unknown_side_is_refused_on_a_log_of_positives(tmp_path):
+    with pytest.raises(UserError, match=r"data\.columns\.price\.tower"):
+        train(positives(tmp_path, "model.name=din", price="dense"))
