@@ -1,5 +1,6 @@
 """Finds a column that gives the label away."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -60,7 +61,7 @@ def leak_notes(dataset: Dataset) -> list[str]:
     """From the first training rows."""
     rows, notes = read_table(dataset.files("train")[0], rows=range(JUDGED_ROWS)), {}
     encoding = dataset.encoding
-    judges = {
+    judges: dict[str, Callable[[np.ndarray, np.ndarray], float]] = {
         f"ids/{field.name}": auc_of_ids for field in encoding.fields if field.pooling == "one"
     }
     judges |= {f"dense/{name}": auc_of_numbers for name in encoding.dense}

@@ -1,6 +1,9 @@
 import polars as pl
+import yaml
 
+from crossfield.pipeline.config.load import load_settings
 from crossfield.pipeline.config.schema import Schema
+from crossfield.pipeline.data.draft.config import draft_config
 from crossfield.pipeline.data.raw.files import find_files
 from crossfield.pipeline.data.raw.pieces import plan_pieces
 from crossfield.pipeline.data.raw.reader import read_piece
@@ -17,6 +20,10 @@ def write(folder, content, name="log"):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content.encode() if isinstance(content, str) else content)
     return path
+
+
+def drafted(path, label, *overrides):
+    return load_settings(yaml.safe_load(draft_config(str(path), label, overrides).text)).data
 
 
 def read(path, schema=None, piece_bytes=1 << 20, on_rejected=None, **options):

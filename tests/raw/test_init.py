@@ -4,14 +4,13 @@ from datetime import datetime, timedelta
 import numpy as np
 import polars as pl
 import pytest
-import yaml
 from typer.testing import CliRunner
 
 from crossfield.jobs.cli import build_app
 from crossfield.pipeline.config.load import load_settings
 from crossfield.pipeline.data.draft.config import draft_config
 from crossfield.pipeline.errors import UserError
-from tests.raw.support import read, write
+from tests.raw.support import drafted, read, write
 
 ROWS = 300
 ROLES = {
@@ -27,6 +26,7 @@ ROLES = {
     "tags": "multi_hot",
     "history": "multi_hot",
     "blank": "ignored",
+    "constant": "ignored",
     "yes": "label",
 }
 
@@ -51,13 +51,10 @@ def table():
         pick("a|b", "c", "b|c|d"),
         [" ".join(map(str, random.integers(999, size=3))) for _ in range(ROWS)],
         pl.Series([None] * ROWS, dtype=pl.String),
+        pick("web"),
         pick("Yes", "no"),
     ]
     return pl.DataFrame(dict(zip(ROLES, columns, strict=True)))
-
-
-def drafted(path, label, *overrides):
-    return load_settings(yaml.safe_load(draft_config(str(path), label, overrides).text)).data
 
 
 @pytest.mark.parametrize("form", ["csv", "spreadsheet", "parquet"])
@@ -93,7 +90,7 @@ def test_the_draft_reads_its_table(tmp_path, table, form):
     ],
 )
 def test_any_label_becomes_a_click(tmp_path, labels, expected):
-    path = write(tmp_path, "site,y\n" + "".join(f"a,{label}\n" for label in labels))
+    path = write(tmp_path, "site,y\n" + "".join(f"s{i},{y}\n" for i, y in enumerate(labels)))
     assert read(path, drafted(path, "y"))["y"].to_list() == expected
 
 
@@ -107,7 +104,10 @@ def test_a_wrong_label_is_refused(tmp_path, table, label, cause):
 
 
 def with_column(folder, cells, separator=","):
-    table = pl.DataFrame({"x": cells, "site": "a", "y": [i % 2 for i in range(len(cells))]})
+    rows = range(len(cells))
+    table = pl.DataFrame(
+        {"x": cells, "site": [f"s{i % 3}" for i in rows], "y": [i % 2 for i in rows]}
+    )
     return write(folder, table.write_csv(separator=separator))
 
 
@@ -142,21 +142,74 @@ def test_dates_as_spreadsheets_write_them_are_times(tmp_path, spelling):
 
 
 def test_the_draft_says_why_a_column_is_left_out(tmp_path):
-    path = with_column(tmp_path, [*(f"{i}.5" for i in range(20)), "#DIV/0!"])
-    assert "'#DIV/0!' is not a number" in draft_config(str(path), "y").text
-    path = write(tmp_path, "x,x,site,y\na,b,c,1\na,b,c,0\n")
+    path = with_column(tmp_path, [f"${i}.5" for i in range(20)])
+    assert "'$0.5' is not a number" in draft_config(str(path), "y").set_aside["x"]
+    path = write(tmp_path, "x,x,site,y\na,b,c,1\na,b,d,0\n")
     assert "x: ignored  # several columns" in draft_config(str(path), "y").text
 
 
-def test_a_vector_is_neither_feature_nor_label(tmp_path):
+@pytest.mark.parametrize("bad", ["inf", "-Infinity", "#DIV/0!"])
+def test_a_bad_number_is_missing(tmp_path, bad):
+    path = with_column(tmp_path, [*(f"{i}.5" for i in range(20)), bad])
+    assert read(path, drafted(path, "y"))["x"].to_list()[-2:] == [19.5, None]
+
+
+@pytest.mark.parametrize("bad", ["NaT", "#VALUE!", None])
+def test_a_row_without_a_time_is_named_and_skipped(tmp_path, bad):
+    path = with_column(tmp_path, [bad, *(f"2026-05-{day:02} 10:00:00" for day in range(1, 31))])
+    data = drafted(path, "y")
+    assert (data.time, data.skip_malformed) == ("x", True)
+    assert "1 of 31 rows have no x" in draft_config(str(path), "y").notes[-1]
+
+
+def test_lists_of_fractions_are_vectors_and_no_label(tmp_path):
     path = tmp_path / "table"
-    pl.DataFrame({"x": [[0.1234, -0.5678]] * 2, "site": "a", "y": [0, 1]}).write_parquet(path)
-    assert drafted(path, "y").columns["x"].role == "ignored"
+    pl.DataFrame({"x": [[0.5, -0.25], [1.0, 0.75]], "y": [0, 1]}).write_parquet(path)
+    assert drafted(path, "y").columns["x"].role == "vector"
     with pytest.raises(UserError, match="cannot be the label"):
         drafted(path, "x")
+    path = with_column(tmp_path, ["0.5 -0.25", "[1, 0.75]"])
+    assert read(path, drafted(path, "y"))["x"].to_list() == [[0.5, -0.25], [1, 0.75]]
 
 
-def test_a_table_sorted_by_label_is_split_at_random(tmp_path, table):
+@pytest.mark.parametrize("cell", ["New\tYork", "Oslo\0", "\x1b[1mOslo\x1b[0m"])
+def test_debris_in_a_cell_makes_no_list(tmp_path, cell):
+    path = with_column(tmp_path, [cell, *["Oslo", "São Paulo", "Rome"] * 5])
+    assert drafted(path, "y").columns["x"].role == "categorical"
+
+
+def test_a_name_is_never_a_pattern(tmp_path):
+    path = write(tmp_path, '^a.*$,*,y\n"v 1",w,1\n"v, two",x,0\n')
+    assert read(path, drafted(path, "y")).row(1) == ("v, two", "x", 0)
+
+
+@pytest.mark.parametrize(
+    ("text", "label", "first"),
+    [
+        ('{"a": "x", "y": 1}\n{"a": "z", "b": 0.5, "y": 0}\n', "y", ("x", 1, None)),
+        ("1 0:3:1 1:9:0.5\n0 0:4:1 1:9:0.25\n", "1", (1, "3", 0.5)),
+        ("1 0:3:1 0:4:1\n0 0:4:1 1:9:2 1:8:1\n", "1", (1, ["3", "4"], [], [])),
+        ("1 3:1 9:0.5\n0 4:1 9:0.25\n", "1", (1, "3", 0.5)),
+        ("1 3:2 9:0.5\n0 4:1\n", "1", (1, ["3", "9"], [2, 0.5])),
+        ("1\x01a\x02b\x01\\N\n0\x01c\x010.5\n0\x01c\x011.5\n", "1", (1, ["a", "b"], None)),
+        ("# a y\n1.5e+00 1.0e+00\n2.5e+00 0.0e+00\n", "y", (1.5, 1)),
+    ],
+    ids=["json", "libffm", "ragged libffm", "libfm", "ragged libfm", "hive", "numpy"],
+)
+def test_other_forms_are_drafted(tmp_path, text, label, first):
+    path = write(tmp_path, text)
+    assert read(path, drafted(path, label)).row(0) == first
+
+
+def test_folders_give_columns_and_the_label(tmp_path):
+    for y, country in enumerate(["fr", "no"]):
+        write(tmp_path, "price\n1.5\n2.5\n", f"y={y}/country={country}/part")
+    assert read(tmp_path, drafted(tmp_path, "y")).rows()[1:3] == [(2.5, 0, "fr"), (1.5, 1, "no")]
+
+
+def test_the_split_follows_the_time_or_else_a_usable_order(tmp_path, table):
+    assert drafted(write(tmp_path, table.reverse().write_csv()), "yes").split == "time"
+    table = table.drop("seen at")
     assert drafted(write(tmp_path, table.write_csv()), "yes").split == "order"
     assert drafted(write(tmp_path, table.sort("yes").write_csv()), "yes").split == "random"
 
@@ -167,7 +220,7 @@ def test_a_headerless_rating_log_has_ids(tmp_path):
 
 
 def test_the_command_keeps_overrides_and_replaces_no_file(tmp_path):
-    path = write(tmp_path, "café,y\né,1\né,0\n".encode("latin-1"))
+    path = write(tmp_path, "café,y\né,1\nè,0\n".encode("latin-1"))
     config = tmp_path / "config.yaml"
     arguments = ["init", str(path), "--label", "y", "--out", str(config), "--json"]
 
@@ -176,5 +229,5 @@ def test_the_command_keeps_overrides_and_replaces_no_file(tmp_path):
 
     assert "data.encoding" in str(run().exception)
     assert json.loads(run("data.encoding=latin-1").stdout)["columns"]["café"] == "categorical"
-    assert read(path, load_settings(str(config)).data).rows() == [("é", 1), ("é", 0)]
+    assert read(path, load_settings(str(config)).data).rows() == [("é", 1), ("è", 0)]
     assert "already exists" in str(run("data.encoding=latin-1").exception)

@@ -8,12 +8,14 @@ from typing import Any
 import polars as pl
 
 from crossfield.pipeline.config.load import Override, merge, parse_overrides
+from crossfield.pipeline.config.schema import Column
 from crossfield.pipeline.config.settings import Settings
 from crossfield.pipeline.config.validation import validate
 from crossfield.pipeline.data.draft.plan import Plan
 from crossfield.pipeline.data.draft.profile import Guess
 from crossfield.pipeline.data.draft.render import render
 from crossfield.pipeline.data.draft.sample import read_sample
+from crossfield.pipeline.data.raw.form import about
 from crossfield.pipeline.data.raw.numbers import UNCLEAR, decimal_mark
 from crossfield.pipeline.data.raw.pieces import plan_pieces
 from crossfield.pipeline.errors import UserError
@@ -65,7 +67,12 @@ def draft_config(
 def _stated(columns: Any) -> dict[str, dict[str, Any]]:
     if not isinstance(columns, dict):
         raise UserError("Give each column its own setting, as in data.columns.price=dense.")
-    return {name: own if isinstance(own, dict) else {"role": own} for name, own in columns.items()}
+    stated = {n: own if isinstance(own, dict) else {"role": own} for n, own in columns.items()}
+    for name, own in stated.items():
+        if "role" in own:  # else it adds to a guess, and is checked with it
+            with about(f"data.columns.{name}"):
+                validate(Column, own)
+    return stated
 
 
 def _first_texts(cells: Iterable[pl.Series]) -> list[str]:

@@ -12,12 +12,12 @@ from crossfield.pipeline.data.leaks import Classes, auc_of_numbers
 _ID = re.compile(r"(u|i|g|uu|user|item|movie|visitor|session|video|ad)?id|code|zip(code)?|hash|sku")
 _AMOUNT = re.compile(
     r"age|price|cost|amount|count|cnt|total|duration|length|len|width|height|score|income|salary"
-    r"|qty|quantity|ms|secs?|seconds|minutes|hours|days|weeks|months|years|cents|views|clicks"
+    r"|qty|quantity|ms|secs?|seconds|minutes|hours|days|weeks|months|years|cents|views|clicks|num"
 )
 _CODE = re.compile(  # only breaks a tie
     r"idx|index|key|postcode|user|item|movie|product|brand|category|cat|type|class|occupation|site"
     r"|app|ad|campaign|advertiser|slot|publisher|device|city|region|country|store|shop|customer"
-    r"|session|weekday|hour|c"
+    r"|session|weekday|hour"
 )
 
 
@@ -26,7 +26,7 @@ def is_named_id(column: Profile) -> bool:
 
 
 def is_named_amount(column: Profile) -> bool:
-    return bool(_AMOUNT.fullmatch(_last_word(column)))
+    return bool(_AMOUNT.fullmatch(_last_word(column))) or column.words[:1] in (["n"], ["num"])
 
 
 def are_ids(column: Profile, classes: Classes | None) -> bool:
@@ -37,7 +37,7 @@ def are_ids(column: Profile, classes: Classes | None) -> bool:
     values, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
     if np.median(np.abs(values)) >= 1e9:
         return True
-    is_code = bool(_CODE.fullmatch(_last_word(column)))
+    is_code = bool(_CODE.fullmatch(_last_word(column)) or re.fullmatch(r"[Cc]\d+", column.name))
     if len(values) < 4 or values[0] < -1:
         return is_code
     gaps = np.diff(values)
@@ -66,7 +66,7 @@ def are_ids(column: Profile, classes: Classes | None) -> bool:
 
 
 def _last_word(column: Profile) -> str:
-    return next((word for word in reversed(column.words) if not word.isdigit()), "")
+    return next((word for word in reversed(column.words) if not word[0].isdigit()), "")
 
 
 def _is_flat(ordered: np.ndarray) -> bool:

@@ -3,8 +3,10 @@
 import polars as pl
 
 from crossfield.pipeline.config.schema import Column
+from crossfield.pipeline.config.validation import validate
 from crossfield.pipeline.data.draft.profile import FEW, Guess, Profile, guess
 from crossfield.pipeline.data.draft.roles import is_row_id
+from crossfield.pipeline.data.raw.form import about
 from crossfield.pipeline.data.raw.numbers import label_words, to_labels
 from crossfield.pipeline.errors import UserError
 
@@ -43,7 +45,8 @@ def _guess_numeric(values: pl.Series) -> Guess:
 
 def read_labels(column: Profile, settings: Guess, may_be_empty: bool, is_whole: bool) -> pl.Series:
     """Null where a cell is empty or cannot be read."""
-    label = Column.model_validate(settings.settings)
+    with about(f"data.columns.{column.name}"):
+        label = validate(Column, settings.settings)
     labels, unreadable, expected = to_labels(column.cells, label, column.decimal)
     if unreadable is not None and (unreadable := unreadable.fill_null(False)).any():
         cause = f"is {column.text.filter(unreadable)[0]!r}, which is not {expected}"

@@ -57,16 +57,16 @@ def _separator(text: pl.Series, is_declared: bool) -> str | None:
     """Phrases hold commas and spaces too, but their words do not recur as a list's values do."""
     if text.str.contains(r"^\[.*\]$").all():
         return "|"
-    if len(controls := text.str.extract(r"([\x00-\x09\x0b\x0c\x0e-\x1f])").drop_nulls()):
-        return controls.sort()[0]
-    for separator in "|^;, ":
+    if len(controls := text.str.extract(r"([\x01-\x08\x0b\x0c\x0e-\x1a\x1c-\x1f])").drop_nulls()):
+        return controls.sort()[0]  # but never a NUL or a colour code, which are debris
+    for separator in "|^;\t, ":
         if text.str.contains(separator, literal=True).sum() < 0.01 * len(text):
             continue
         values = text.str.split(separator).explode().str.strip_chars()
         if (
             is_declared
             or separator in "|^"
-            or (separator == ";" and not values.str.contains(" ").any())
+            or (separator in ";\t" and not values.str.contains(" ").any())
             or values.str.contains(r"^([\pL_]*\d+|[\da-f]{8,})(:[\d.]+)?$").all()
             or 2 * values.n_unique() < text.n_unique()
         ):

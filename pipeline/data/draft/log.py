@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from crossfield.pipeline.data.draft.ids import is_named_amount, is_named_id
 from crossfield.pipeline.data.draft.profile import FEW, Guess, Profile, words_of
 from crossfield.pipeline.data.draft.times import read_times
 
@@ -42,11 +43,10 @@ def find_log(columns: Mapping[str, Profile], guesses: Mapping[str, Guess], must:
     for role in _NAMES.keys() - keys.keys():
         if named := [name for name in ids if names_key(name, role)]:
             keys[role] = max(named, key=lambda name: columns[name].distinct)
-    many = [name for name in ids if columns[name].distinct > FEW]
-    leading = [name for name, role in roles.items() if role not in ("time", "label", "ignored")][:2]
-    if must or (len(columns) <= _NARROW and len(many) > 1 and many[:2] == leading):
-        spare = [name for name in dict.fromkeys(many + ids) if name not in keys.values()]
-        keys |= zip([role for role in _NAMES if role not in keys], spare, strict=False)
+    spare = [name for name in ids if columns[name].distinct > FEW] + ids if must else []
+    spare = _leading_ids(columns, roles) + spare
+    spare = [name for name in dict.fromkeys(spare) if name not in keys.values()]
+    keys |= zip([role for role in _NAMES if role not in keys], spare, strict=False)
     user, item = (columns[keys[role]] if role in keys else None for role in _NAMES)
 
     def fineness(column: Profile) -> tuple[bool, int]:
@@ -60,6 +60,24 @@ def find_log(columns: Mapping[str, Profile], guesses: Mapping[str, Guess], must:
         others = (column for column in columns.values() if column not in (user, item))
         time = next((column for column in others if _counts_events(column, user)), None)
     return Log(user, item, time)
+
+
+def _leading_ids(columns: Mapping[str, Profile], roles: Mapping[str, str]) -> list[str]:
+    """The two that a narrow log starts with. In few rows, ids may look like amounts."""
+    inputs = [columns[n] for n, role in roles.items() if role not in ("time", "label", "ignored")]
+    first = [c for c in inputs[:2] if c.is_plain and c.distinct > FEW]
+    if len(columns) > _NARROW or len(first) < 2:
+        return []
+    unsure = [column for column in first if roles[column.name] != "categorical"]
+    is_named = any(
+        is_named_id(c) or is_named_amount(c) or any(names_key(c.name, role) for role in _NAMES)
+        for c in first
+    )
+    may_be_ids = all(roles[c.name] == "dense" and c.is_whole for c in unsure) and not is_named
+    has_more_signs = len(unsure) == 1 and (
+        "time" in roles.values() or "label" not in roles.values()
+    )
+    return [c.name for c in first] if not unsure or (may_be_ids and has_more_signs) else []
 
 
 def _counts_events(column: Profile, user: Profile) -> bool:

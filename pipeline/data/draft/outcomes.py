@@ -15,6 +15,7 @@ from crossfield.pipeline.data.leaks import (
 )
 from crossfield.pipeline.data.raw.numbers import MISSING, NO, YES
 
+_STRONG_AUC = 0.95
 _OUTCOME = re.compile(
     r"(is)?(click|(dis|un)?like|follow|comment|forward|hate|share|view|stay|dwell|play|watch|read"
     r"|listen|finish|complete|skip|skipp|purchase|buy|cart|convert|install|favou?rite|collect|save"
@@ -45,11 +46,13 @@ def why_leak(
         if implies_positive(present[classes.rows], classes.positive):
             return f"it is set almost only where {name} is positive"
         best = max(best, auc_of_ids(column.ids[classes.rows], classes.positive))
-        if column.numbers is not None:
-            numbers = column.numbers.to_numpy()[classes.rows]
+        numbers = None if column.numbers is None else column.numbers.to_numpy()[classes.rows]
+        if numbers is not None:
             best = max(best, auc_of_numbers(numbers, classes.positive))
         if best >= DECISIVE_AUC:
             return f"it alone nearly decides {name} (AUC {best:.3f})"
+        if numbers is not None and best >= _STRONG_AUC and _cuts_positives(numbers, classes):
+            return f"its large values occur only where {name} is positive (AUC {best:.3f})"
     others = [word for word in column.words if not _OUTCOME.fullmatch(word)]
     if len(others) == len(column.words) or any(map(_PAST.fullmatch, others)):
         return None
@@ -60,6 +63,12 @@ def why_leak(
     if (is_often_zero or is_measured) and not any(column.belongs_to(k, present) for k in keys):
         return "it looks like a response, known only afterwards"
     return None
+
+
+def _cuts_positives(numbers: np.ndarray, classes: Classes) -> bool:
+    """As a time played does, for a label that is set from some time played upwards."""
+    numbers = np.nan_to_num(numbers, nan=-np.inf)
+    return implies_positive(numbers > np.median(numbers[classes.positive]), classes.positive)
 
 
 def _is_present(column: Profile) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from crossfield.pipeline.config.data import DataSettings
-from crossfield.pipeline.config.schema import FEATURE_ROLES, Column
+from crossfield.pipeline.config.schema import FEATURE_ROLES, SINGLE_ROLES, Column
 from crossfield.pipeline.config.validation import validate
 from crossfield.pipeline.data.draft.labels import guess_label, read_labels
 from crossfield.pipeline.data.draft.lists import guess_pairs
@@ -19,7 +19,7 @@ from crossfield.pipeline.data.draft.roles import guess_feature
 from crossfield.pipeline.data.draft.sample import Sample
 from crossfield.pipeline.data.draft.times import read_times, time_parts
 from crossfield.pipeline.data.leaks import Classes
-from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.errors import UserError, suggestion
 
 _SPLITS = {
     "time": "The test is the latest rows.",
@@ -52,6 +52,9 @@ class Plan:
         classes = {name: Classes.of(labels.to_numpy()) for name, labels in self.labels.items()}
         self._guess_features(next(filter(None, classes.values()), None))
         log = find_log(self.columns, self.guesses, must=not self.labels)
+        for key in log.keys:
+            if self.guesses[key.name].role == "dense":
+                self._set(key.name, guess("categorical", "a log starts with its two ids"))
         if self.labels:
             self._set_leaks_aside(log, classes)
             self._plan_clicks(log)
@@ -88,6 +91,8 @@ class Plan:
                 continue
             if self._is_given(name):
                 found = guess("ignored", "as given")
+                if (role := self.stated[name]["role"]) in SINGLE_ROLES and not column.is_plain:
+                    raise UserError(f"{name} cannot be the {role}: it holds {column.cells.dtype}.")
             elif self.sample.has_pairs:
                 found, cells = guess_pairs(column.cells)
                 self.columns[name] = column = Profile(name, cells, None)
@@ -203,8 +208,9 @@ class Plan:
             if own.get("role") == "ignored":  # in a file without a header, it would take a place
                 self.guesses.pop(name, None)
             elif name not in self.guesses:
-                validate(Column, own)
-                self.guesses[name] = Guess(own, "as given")
+                if not self._is_given(name):
+                    raise UserError(f"There is no column {name}. {suggestion(name, self.guesses)}")
+                self._set(name, Guess(own, "as given"))
         if not any(found.role in FEATURE_ROLES for found in self.guesses.values()):
             unused = [f"{n} ({g.reason})" for n, g in self.guesses.items() if g.role == "ignored"]
             causes = ", ".join(unused[:5]) or "it has only a label"

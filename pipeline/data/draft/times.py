@@ -10,7 +10,7 @@ from crossfield.pipeline.data.draft.profile import Guess, Profile, guess
 from crossfield.pipeline.data.raw.numbers import MISSING
 from crossfield.pipeline.data.raw.times import CLOCKS, parse_times, to_part, to_times
 
-_NAME = re.compile(r"\w*time(stamp)?|stamp|date|ts|dt|at|day|hour|epoch|unix")
+_NAME = re.compile(r"\w*time(stamp)?|stamp|date|ts|dt|at|day|hour|epoch|unix|when")
 _PACKED = {8: ["%Y%m%d", "%y%m%d%H"], 10: ["%Y%m%d%H"], 12: ["%Y%m%d%H%M"], 14: ["%Y%m%d%H%M%S"]}
 # Dates that may be day or month first. `1.2.26` is left out, as it may be a version.
 _DATES = [
@@ -22,6 +22,7 @@ _DATES = [
 ]
 _YEAR = 31_557_600
 _YEARS = (20 * _YEAR, 70 * _YEAR)  # 1990 to 2040
+_SERIALS = (32_874, 51_136)  # the same years, in the days that spreadsheets count
 
 
 def guess_time(column: Profile) -> Guess | None:
@@ -85,6 +86,8 @@ def _numeric_formats(column: Profile, numbers: pl.Series) -> list[str | None]:
         for unit in (1, 1e3, 1e6, 1e9):
             if (numbers / unit).is_between(_YEARS[0], latest).sum() >= len(numbers) - _few(text):
                 return [None]
+    if is_named and numbers.is_between(*_SERIALS).all():
+        return [None]
     starts_anywhere = column.words[-1:] == ["timestamp"] or (
         column.words == ["time"] and is_ordered
     )
