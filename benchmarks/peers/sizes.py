@@ -19,6 +19,7 @@ SIZES: dict[str, dict] = {
     "afm": {"dim": DIM, "attention": 16},
     "mmoe": {"dim": DIM, "hidden": [256, 128], "experts": 3, "tower": [64]},
 }
+SEQUENCE_BATCH, SEQUENCE_HIDDEN, SEQUENCE_IDS = 1024, [200, 80], 20_000
 SECOND_LABEL = "I13"  # mmoe predicts this count's class too, and does not read it
 
 

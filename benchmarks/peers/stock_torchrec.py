@@ -1,7 +1,9 @@
-"""Rows/s of DeepFM on stock TorchRec, and of its dense layers alone: stock_torchrec.py [DEVICE].
+"""Rows/s of DeepFM on stock TorchRec, and of its dense layers alone.
+
+    stock_torchrec.py DEVICE fp32|bf16
 
 The stock model has separate collections for vectors and linear weights, element-wise Adagrad and
-fp32 layers. Its batches are in memory. The dense layers alone, in bf16, bound any whole step.
+fused Adam. Its batches are in memory. The dense layers alone bound any whole step.
 """
 
 import itertools
@@ -17,7 +19,8 @@ from torch.distributed.optim import _apply_optimizer_in_backward
 from torchrec import EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTensor
 from torchrec.distributed import DistributedModelParallel
 
-DEVICE = torch.device(sys.argv[1] if len(sys.argv) > 1 else "cpu")
+DEVICE = torch.device(sys.argv[1])
+PRECISION = torch.autocast(DEVICE.type, torch.bfloat16, enabled=sys.argv[2] == "bf16")
 FIELDS, DIM, BATCH, IDS = [f"field{i}" for i in range(39)], 16, 4096, 20_000
 
 
@@ -42,10 +45,11 @@ class Stock(nn.Module):
     def forward(self, batch: KeyedJaggedTensor) -> torch.Tensor:
         e = self.vectors(batch).values().unflatten(1, (-1, DIM))
         pairs = (e.sum(1) ** 2 - (e**2).sum(1)).sum(1) / 2
-        return self.linear(batch).values().sum(1) + pairs + self.tower(e.flatten(1))
+        return self.linear(batch).values().sum(1) + pairs + PRECISION(self.tower)(e.flatten(1))
 
 
-def rows_per_s(logits_of, optimizer: torch.optim.Optimizer) -> int:
+def rows_per_s(logits_of, layers: nn.Module) -> int:
+    optimizer = torch.optim.Adam(layers.parameters(), fused=True)
     labels = torch.rand(BATCH, device=DEVICE).round()
 
     def seconds(steps: int) -> float:
@@ -74,12 +78,12 @@ def main() -> None:
     dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
     model, batches = Stock(), itertools.cycle([skewed_batch() for _ in range(8)])
     sharded = DistributedModelParallel(model, device=DEVICE)
-    stock = rows_per_s(lambda: sharded(next(batches)), torch.optim.Adam(model.tower.parameters()))
+    stock = rows_per_s(lambda: sharded(next(batches)), model.tower)
 
-    dense = torch.autocast(DEVICE.type, torch.bfloat16)(layers := tower())
-    e = torch.randn(BATCH, len(FIELDS) * DIM, device=DEVICE).bfloat16()
-    optimizer = torch.optim.Adam(layers.parameters(), fused=True)
-    ceiling = rows_per_s(lambda: dense(e.detach().requires_grad_()), optimizer)
+    dense = PRECISION(layers := tower())
+    e = torch.randn(BATCH, len(FIELDS) * DIM, device=DEVICE)
+    e = e.bfloat16() if sys.argv[2] == "bf16" else e
+    ceiling = rows_per_s(lambda: dense(e.detach().requires_grad_()), layers)
     print(json.dumps({"stock": stock, "ceiling": ceiling}))
 
 
