@@ -1,6 +1,7 @@
 """The `crossfield` command."""
 
 import gc
+import io
 import pkgutil
 import sys
 
@@ -54,6 +55,8 @@ def build_app(arguments: list[str]) -> typer.Typer:
 
 def main() -> None:
     gc.set_threshold(10_000)  # at Python's 700, collecting takes a sixth of torch's import
+    if isinstance(sys.stdout, io.TextIOWrapper):  # names and values may be in any script
+        sys.stdout.reconfigure(errors="backslashreplace")
     if "--json" in sys.argv:  # Ray reports a lost worker there, and a user's model may print too
         sys.stdout = sys.stderr
     try:
