@@ -1,6 +1,7 @@
-# Both images come from this file. From the repository's root:
+# All images come from this file. From the repository's root:
 #   docker build -f infra/Dockerfile --target cpu -t crossfield:cpu .
 #   docker build -f infra/Dockerfile --target cuda -t crossfield:cuda .
+#   docker build -f infra/Dockerfile --target serve -t crossfield:serve .
 FROM python:3.14-slim AS base
 # torch.compile needs g++ (the image has Python.h), and KubeRay's health checks need wget.
 RUN apt-get update && apt-get install -y --no-install-recommends g++ wget \
@@ -19,6 +20,14 @@ RUN uv pip install torch --torch-backend cpu \
     && uv pip install --no-deps torchrec \
     && uv pip install "/source[cpu,mlflow-server]"
 USER 1000
+
+# `crossfield serve`. Numba's two kernels are compiled here, and again at a start on another CPU.
+FROM cpu AS serve
+RUN python -c "import polars as pl; from crossfield.pipeline.data import values; \
+values.ValueTable(texts := pl.Series(['a'])); values.stable_hash(texts)"
+EXPOSE 8000
+ENTRYPOINT ["crossfield", "serve", "--host=0.0.0.0"]
+CMD ["/models/current"]
 
 # The wheels bring CUDA's libraries and NCCL. The node provides the driver: NVIDIA's container
 # runtime adds it to the linker's cache, and GKE only mounts it, at /usr/local/nvidia.

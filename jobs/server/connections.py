@@ -23,6 +23,21 @@ LAST_CALL = 1  # seconds after a stop in which an open connection may still begi
 LONGEST_STOP = 25  # seconds
 
 
+class _OneWrite:
+    """Sends a success's head with its body. uvicorn's two writes are twice the kernel's work."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._write, self._head = transport.write, b""
+        self.close, self.is_closing = transport.close, transport.is_closing
+
+    def write(self, data: bytes) -> None:
+        if data.startswith(STATUS_LINE[200]):
+            self._head = data
+        else:
+            whole, self._head = self._head + data, b""
+            self._write(whole)
+
+
 class Connection(HttpToolsProtocol):
     """Notes since when its client has kept it waiting. The server looks, so none has a timer."""
 
@@ -32,6 +47,7 @@ class Connection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self._one_write: Any = _OneWrite(transport)
         self._reading_since = monotonic()
 
     def data_received(self, data: bytes | memoryview) -> None:
@@ -50,6 +66,8 @@ class Connection(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         self._head_bytes = None
         super().on_headers_complete()
+        if self.scope["method"] == "POST":
+            self.cycle.transport = self._one_write
 
     def on_message_complete(self) -> None:
         self._reading_since = None

@@ -7,8 +7,9 @@ a property test holds the two together.
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from itertools import chain, compress, cycle, repeat
-from operator import itemgetter
+from functools import reduce
+from itertools import compress, cycle, repeat
+from operator import iadd, itemgetter
 from typing import Any
 
 import numpy as np
@@ -140,7 +141,7 @@ def _getter(keys: list[str]) -> Callable[[list[Row]], list[Any]] | None:
     get = itemgetter(*keys)
     if len(keys) == 1:
         return lambda rows: [*map(get, rows)]
-    return lambda rows: [*chain.from_iterable(map(get, rows))]
+    return lambda rows: reduce(iadd, map(get, rows), [])
 
 
 def _places(names: list[str], chosen: list[str]) -> slice | list[int]:

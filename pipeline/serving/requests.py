@@ -3,6 +3,7 @@
 import json
 from typing import Any, NamedTuple
 
+import numpy as np
 import orjson
 
 from crossfield.pipeline.errors import UserError, suggestion
@@ -11,6 +12,7 @@ Row = dict[str, Any]
 
 _DIGITS_ALIKE = bytes.maketrans(b"-123456789", b"0" * 10)
 _LONG_NUMBER = b"0" * 20
+_LONG_BODY = 16 << 10
 _RECOMMEND_KEYS = ("user", "history", "top", "shared")
 
 
@@ -62,7 +64,7 @@ def _shared(content: Row) -> Row:
 
 def _parse(body: bytes) -> Any:
     """orjson would round an id of over 64 bits, and it refuses NaN."""
-    if _LONG_NUMBER not in body.translate(_DIGITS_ALIKE):
+    if not _may_hold_long_number(body):
         try:
             return orjson.loads(body)
         except orjson.JSONDecodeError:
@@ -71,3 +73,13 @@ def _parse(body: bytes) -> Any:
         return json.loads(body)
     except (ValueError, RecursionError) as error:
         raise NotJson(f"The body is not JSON: {error}.") from error
+
+
+def _may_hold_long_number(body: bytes) -> bool:
+    """A long body is first sifted four bytes at a time: such a number fills four words in a row."""
+    if len(body) > _LONG_BODY:
+        digits = np.frombuffer(body, np.uint8, len(body) // 4 * 4) - ord("-") <= ord("9") - ord("-")
+        words = digits.view(np.uint32) == 0x01010101
+        if not (words[:-3] & words[1:-2] & words[2:-1] & words[3:]).any():
+            return False
+    return _LONG_NUMBER in body.translate(_DIGITS_ALIKE)

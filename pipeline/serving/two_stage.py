@@ -78,7 +78,8 @@ class Ranking:
 
     def _sequences(self, history: list[Any]) -> Row:
         """Each of the ranker's sequences of items, with what it lists beside them."""
-        lists, item = {}, self._item.key
+        lists: Row = {}
+        item = self._item.key
         assert item
         for name, columns in self._schema.sequences.items():
             if item in columns:

@@ -2,8 +2,11 @@ import json
 
 import kubernetes_validate
 import pytest
+import typer
 import yaml
 
+from crossfield.jobs.cli import build_app
+from crossfield.jobs.server.connections import LONGEST_STOP
 from crossfield.pipeline.config.load import load_settings
 from tests.docs.pages import ROOT
 
@@ -22,7 +25,7 @@ def test_manifests_and_ray_pods_fit_their_schemas():
         {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "ray"}, **group["template"]}
         for group in (spec["headGroupSpec"], *spec["workerGroupSpecs"])
     ]
-    for manifest in (*manifests("mlflow"), *pods):
+    for manifest in (*manifests("mlflow"), *manifests("serve"), *pods):
         validate(manifest)
         assert manifest["kind"] not in ("Secret", "Ingress")
         assert manifest["spec"].get("type", "ClusterIP") == "ClusterIP"
@@ -44,6 +47,18 @@ def test_the_head_states_the_groups_that_can_be_added():
 def test_the_ray_job_has_valid_settings():
     _, _, config, *overrides = manifests("rayjob")[0]["spec"]["entrypoint"].split()
     assert load_settings(config, overrides).train.workers == 8
+
+
+def test_the_servers_pod_has_valid_options_and_time_to_stop():
+    pod = manifests("serve")[0]["spec"]["template"]["spec"]
+    [container], dockerfile = pod["containers"], (ROOT / "infra" / "Dockerfile").read_text()
+    _, name, *fixed = json.loads(dockerfile.partition("ENTRYPOINT")[2].splitlines()[0])
+    command = typer.main.get_command(build_app([name])).commands[name]
+    options = command.make_context(name, fixed + container["args"]).params
+    assert (options["host"], options["port"]) == ("0.0.0.0", container["ports"][0]["containerPort"])
+    assert options["replicas"] == int(container["resources"]["requests"]["cpu"])
+    pause = container["lifecycle"]["preStop"]["sleep"]["seconds"]
+    assert pod["terminationGracePeriodSeconds"] > pause + LONGEST_STOP
 
 
 def test_the_images_follow_the_python_version_the_lock_and_the_layout():

@@ -153,6 +153,13 @@ def test_other_spellings_of_an_id_find_it(plain, word):
         assert_same(served(plain, each), general(plain, each))
 
 
+@pytest.mark.parametrize("number", [2**64, -(2**63) - 1])
+def test_a_very_long_id_is_read_exactly_wherever_it_lies(number):
+    for padding in (0, *range(20_000, 20_004)):
+        body = b" " * padding + b'[{"id":%d}]' % number
+        assert repr(read_to_score(body).rows) == repr([{"id": number}])
+
+
 def test_usual_cells_need_no_frame(plain):
     rows = [
         {
