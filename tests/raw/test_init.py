@@ -201,6 +201,15 @@ def test_other_forms_are_drafted(tmp_path, text, label, first):
     assert read(path, drafted(path, label)).row(0) == first
 
 
+def test_a_side_file_in_the_folder_is_no_part_of_the_log(tmp_path):
+    write(tmp_path, "user,y\na,1\nb,0\na,0\n", "events.csv")
+    write(tmp_path, "user,age\na,20\nb,30\n", "users.csv")
+    with pytest.raises(UserError, match=r"users\.csv has not.*side_files"):
+        drafted(tmp_path, "y")
+    side = "data.side_files.users={path: users.csv, key: user, columns: [user, age]}"
+    assert drafted(tmp_path, "y", side, "data.columns.age=dense").joined == {"age"}
+
+
 def test_folders_give_columns_and_the_label(tmp_path):
     for y, country in enumerate(["fr", "no"]):
         write(tmp_path, "price\n1.5\n2.5\n", f"y={y}/country={country}/part")

@@ -7,6 +7,7 @@ from typing import Any
 
 import polars as pl
 
+from crossfield.pipeline.config.data import DataSettings
 from crossfield.pipeline.config.load import Override, merge, parse_overrides
 from crossfield.pipeline.config.schema import Column
 from crossfield.pipeline.config.settings import Settings
@@ -44,7 +45,7 @@ def draft_config(
     """The overrides, such as `data.encoding=latin-1`, are used in reading, and kept."""
     given = merge(parse_overrides(overrides), {"data": {"path": path}})
     stated = _stated(given["data"].pop("columns", {}))
-    data = validate(Settings, {"data": given["data"] | {"side_files": {}}}).data
+    data = _for_reading(given["data"])
     sample = read_sample(data, [label] if isinstance(label, str) else [*(label or ())])
     numbers = _first_texts(sample.cells.values())
     decimal = data.decimal or decimal_mark(numbers)
@@ -62,6 +63,14 @@ def draft_config(
     drafted = validate(Settings, merge(values, {"data": {"columns": columns}})).data
     plan_pieces(sample.files, drafted, 1 << 60)  # refuses now what training would refuse at once
     return Draft(render(values, plan.guesses, sample.rows), plan.guesses, sample.rows, plan.notes)
+
+
+def _for_reading(given: dict[str, Any]) -> DataSettings:
+    """Side files are valid only beside a column for each key, and no column is known yet."""
+    sides = given.get("side_files")
+    listed = sides.values() if isinstance(sides, dict) else ()
+    keys = {str(side.get("key")): "ignored" for side in listed if isinstance(side, dict)}
+    return validate(Settings, {"data": given | {"columns": keys}}).data
 
 
 def _stated(columns: Any) -> dict[str, dict[str, Any]]:

@@ -26,6 +26,7 @@ from crossfield.pipeline.data.raw.json_lines import keys_in
 from crossfield.pipeline.data.raw.layout import plain_name
 from crossfield.pipeline.data.raw.pieces import plan_pieces
 from crossfield.pipeline.data.raw.reader import read_piece
+from crossfield.pipeline.data.raw.side import without_side_files
 from crossfield.pipeline.data.raw.streams import container_of
 from crossfield.pipeline.errors import UserError, suggestion
 from crossfield.pipeline.storage import Location
@@ -49,7 +50,7 @@ class Sample:
 
 def read_sample(data: DataSettings, labels: Sequence[str]) -> Sample:
     """A file without a header has `column_1`, `column_2` and so on, and a label may be a number."""
-    found = find_files(str(data.path))
+    found = without_side_files(find_files(str(data.path)), data)
     files = _spread(found)
     folders = [partition_values(file) for file in files]
     header, parsed = _columns(files[0], data, labels)
@@ -63,8 +64,12 @@ def read_sample(data: DataSettings, labels: Sequence[str]) -> Sample:
     counts = Counter(filter(None, header))
     names = [name for name, count in counts.items() if count == 1]
     columns = dict.fromkeys(names, Column(role="ignored")) | parsed
-    schema = data.model_copy(update={"columns": columns})
-    pieces = plan_pieces(files, schema, _PIECE_BYTES, keep=names)
+    schema = data.model_copy(update={"columns": columns, "side_files": {}})
+    try:
+        pieces = plan_pieces(files, schema, _PIECE_BYTES, keep=names)
+    except UserError:
+        _check_alike(files, data, labels)
+        raise
     frames, is_whole = [], max(len(found), len(pieces)) <= _PIECES
     on_rejected = (lambda _: None) if data.skip_malformed else None
     most = 4 if len(pieces) < 4 else 1  # frames of a piece
@@ -111,6 +116,16 @@ def _columns(
     else:  # one column takes all the pairs
         fields, parsed["column_2"] = 1, Column(role="multi_hot", pooling="weighted")
     return _numbered(fields + 1), parsed
+
+
+def _check_alike(files: Sequence[Location], data: DataSettings, labels: Sequence[str]) -> None:
+    first, *others = (_columns(file, data, labels)[0] for file in files)
+    for file, names in zip(files[1:], others, strict=True):
+        if lacking := [name for name in first if name and name not in names]:
+            raise UserError(
+                f"{files[0]} has a column {lacking[0]}, and {file} has not. Name only the log's "
+                "files, with a glob if need be. Tables of users or items are data.side_files."
+            )
 
 
 def _header(text: bytes, data: DataSettings, labels: Sequence[str]) -> list[str]:
