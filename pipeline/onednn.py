@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+AVAILABLE = torch.backends.mkldnn.is_available()
 MIN_MULTIPLICATIONS = 1 << 24  # below this, oneDNN's set-up costs more than it saves
 
 
@@ -34,27 +35,30 @@ def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
         return functional.linear(input, weight, bias)
     large = weight.dim() == 2 and input.numel() * len(weight) >= MIN_MULTIPLICATIONS
     plain = input.is_cpu and input.dtype == torch.float32 and (bias is None or bias.dim() == 1)
-    if large and plain and torch.backends.mkldnn.is_available():
-        return _Linear.apply(input, weight, bias)
+    if large and plain and AVAILABLE:
+        return _product(input, weight, bias)
     return functional.linear(input, weight, bias)
 
 
-def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+# An operator of its own, as the compiler takes oneDNN's to have constant weights.
+@torch.library.custom_op("crossfield::linear", mutates_args=())
+def _product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
 
 
-class _Linear(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        context.save_for_backward(x, weight)
-        return _product(x, weight, bias)
+def _remember(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[:2])
 
-    @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        (x, weight), (g,), needs = context.saved_tensors, gradients, context.needs_input_grad
-        rows = g.reshape(-1, len(weight))
-        return (
-            _product(g, weight.T.contiguous()) if needs[0] else None,
-            _product(rows.T.contiguous(), x.reshape(len(rows), -1).T) if needs[1] else None,
-            rows.sum(0) if needs[2] else None,
-        )
+
+def _gradients(ctx: Any, g: Tensor) -> tuple[Tensor | None, ...]:
+    (x, weight), needs = ctx.saved_tensors, ctx.needs_input_grad
+    rows = g.reshape(-1, len(weight))
+    return (
+        _product(g, weight.T.contiguous(), None) if needs[0] else None,
+        _product(rows.T.contiguous(), x.reshape(len(rows), -1).T, None) if needs[1] else None,
+        rows.sum(0) if needs[2] else None,
+    )
+
+
+_product.register_fake(lambda x, weight, _: x.new_empty(*x.shape[:-1], len(weight)))
+_product.register_autograd(_gradients, setup_context=_remember)

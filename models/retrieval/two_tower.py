@@ -25,7 +25,7 @@ class TwoTowerSettings(StackedSettings):
     user_id: bool | None = None
     """Whether the user's tower reads their id. Unset: only if it has no sequence to read."""
     id_dropout: float = 0.1
-    """Share of rows whose item is shown by its other features alone, as a new one will be."""
+    """Share of each step's items that are shown by their other features alone, as new ones are."""
     log_q: bool = True
     """Correct each item's logit for its chance of being in a batch."""
 

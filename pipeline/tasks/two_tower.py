@@ -37,11 +37,9 @@ class TwoTowerTask(RetrievalTask):
         hidden = self.model.settings.id_dropout * (len(self.model.features.of_item) > 1)
 
         def batches(epoch: int, first_step: int) -> Iterator[Batch]:
-            for batch in rows.batches(epoch, first_step):
-                users, ids = (
-                    batch.bags[field.name].ids.long() for field in (self.model.user, item)
-                )
-                draws = uniform((users << 32 | ids).numpy().astype(np.uint64), source.seed, epoch)
+            for step, batch in enumerate(rows.batches(epoch, first_step), first_step):
+                ids = batch.bags[item.name].ids.long()
+                draws = uniform(ids.numpy().astype(np.uint64), source.seed, epoch << 32 | step)
                 shown = ids.masked_fill(torch.from_numpy(draws < hidden), UNSEEN_ID)
                 labels = {self._target: ids, LOG_CHANCES: logs[ids]}
                 yield replace(batch, bags=batch.bags | {item.name: Bag(shown.int())}, labels=labels)

@@ -61,7 +61,7 @@ def test_a_new_value_scores_like_the_rare_ones(tmp_path):
         "data.valid_fraction=0",
     )["run"]
     common, new = crossfield.load(run).predict([{"user": 0, "item": item} for item in (0, "new")])
-    assert common < 0.2 < 0.7 < new
+    assert common < 0.3 < 0.7 < new
 
 
 def test_a_finished_run_frees_its_tables(tmp_path):

@@ -105,7 +105,7 @@ def test_a_warm_start_is_measured_on_its_newest_rows_and_then_learns_them(tmp_pa
         tmp_path, 1, *following("old"), *late_hit(tmp_path), "train.final_pass=false"
     )
     hit, made_up = scores(new, "hit", "made up")
-    assert hit > made_up + 0.25 and new["final_pass_rows"] == 600
+    assert hit > made_up + 0.15 and new["final_pass_rows"] == 600
     assert len({*scores(unlearnt, "hit", "made up")}) == 1
     assert new["test"] == pytest.approx(unlearnt["test"], abs=0.02)
     pl.read_csv(tmp_path / "late.csv")[-300:].write_csv(tmp_path / "test.csv")

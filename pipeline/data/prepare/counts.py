@@ -103,7 +103,9 @@ class _Counter:
             latest.append(np.fmax.reduce(np.where(counted, times, np.nan)))
             if self._is_detailed:
                 until = self.earlier and self.earlier.covered.until
-                covered = chunk.was_counted | (times <= (-np.inf if until is None else until))
+                covered = chunk.was_counted | np.less_equal(
+                    times, -np.inf if until is None else until
+                )
                 chosen |= {"trained": train, "total": counted & ~covered, "idle": train & False}
             for name, vocabulary in data.tallied.items():
                 if vocabulary in parts:
