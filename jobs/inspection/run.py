@@ -54,7 +54,7 @@ def describe_run(run: Run) -> tuple[dict[str, Any], str]:
         *([split, format_metrics(metrics)] for split, metrics in scores.items() if metrics),
     ]
     listed = [
-        [printable(n), f["role"], f"{f['size']:,}" if f["size"] else ""]
+        [printable(n), str(f["role"]), f"{f['size']:,}" if f["size"] else ""]
         for n, f in features.items()
     ]
     text = f"{aligned(facts)}\n\n{aligned([['feature', 'role', 'ids'], *listed], right=[2])}"

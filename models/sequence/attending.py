@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from crossfield.models.base import Inputs, Loss, Model, Outputs, Read
+from crossfield.models.events import Events
 from crossfield.models.features import Bag, Field
 from crossfield.models.layers.attention import TargetAttention
 from crossfield.models.sequence.base import NO_SEQUENCE
@@ -41,7 +42,7 @@ class Attending(Model):
         }
 
     def forward(self, inputs: Inputs) -> Tensor | Outputs:
-        weighed = {}
+        weighed: dict[Field, tuple[Events, Tensor]] = {}
         for s, source, weigh in zip(
             self.features.sequences, self.sources, self.attention, strict=True
         ):

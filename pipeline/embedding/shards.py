@@ -93,7 +93,7 @@ class LocalTables:
         `fresh` marks the only rows to start anew, by stored table.
         """
         blocks = (
-            (shard, start, None if fresh is None else fresh[shard.stored.name])
+            (shard, start, None if fresh is None else fresh[shard.stored.name], seed)
             for shard in self._shards()
             for start in range(
                 shard.first_row - shard.first_row % SEEDED_ROWS,
@@ -102,7 +102,7 @@ class LocalTables:
             )
         )
         with ThreadPoolExecutor(usable_cpus()) as pool:
-            list(pool.map(lambda block: _draw(*block, seed), blocks, buffersize=256))
+            list(pool.map(lambda block: _draw(*block), blocks, buffersize=256))
 
     def _shards(self) -> Iterator[Shard]:
         return (shard for kernel in self.kernels for shard in kernel.shards)

@@ -24,9 +24,9 @@ class Embeddings:
         """Without a name, of the items."""
         features, encoding = scorer.model.features, scorer.encoder.encoding
         listed = [f.name for f in encoding.fields if encoding.vocabularies[f.vocabulary].file]
-        if (name := name or (features.item and features.item.name)) not in listed:
+        if (name := name or (features.item.name if features.item else "")) not in listed:
             what = f"{name} is not a feature with a vocabulary" if name else "Give --field"
-            raise UserError(f"{what}. {suggestion(name or '', listed)}")
+            raise UserError(f"{what}. {suggestion(name, listed)}")
         [self._field] = (field for field in features.fields if field.name == name)
         self._scorer = scorer
         with torch.no_grad():
@@ -48,12 +48,9 @@ class Embeddings:
         cosines[row] = -np.inf
         rows = torch.from_numpy(cosines).topk(min(top, len(cosines) - 1)).indices.numpy()
         columns = {"rank": 1 + np.arange(len(rows)), "item": self.values.gather(rows)}
-        if self._field == self._scorer.model.features.item and self._scorer.encoder.schema.named(
-            "title"
-        ):
-            columns["title"] = (
-                Catalogue(self._scorer.encoder, "item").titles().gather(FIRST_ID + rows)
-            )  # type: ignore[union-attr]
+        if self._field == self._scorer.model.features.item:
+            titles = Catalogue(self._scorer.encoder, "item").titles()
+            columns |= {} if titles is None else {"title": titles.gather(FIRST_ID + rows)}
         return pl.DataFrame(columns | {"score": cosines[rows]})
 
     def _computed(self, field: Field) -> tuple[pl.Series, torch.Tensor] | None:

@@ -53,7 +53,7 @@ def importance(
             changed = changed.set_column(place, column, rows[column].take(order))
         shuffled[name] = _measure(scorer, changed, ends)
 
-    result = {"rows": len(sample), "input_rows": read, "shuffles": shuffles}
+    result: dict[str, Any] = {"rows": len(sample), "input_rows": read, "shuffles": shuffles}
     result |= _losses(str(task.monitor), task.higher_is_better, baseline, shuffled)
     for name, objective in task.objectives.items():
         if (key := f"{TARGETS}/{name}/{objective.monitor}") in baseline[0]:
@@ -77,7 +77,9 @@ def _sample(
     tables: Iterable[pa.Table], most: int, random: np.random.Generator
 ) -> tuple[pa.Table, int]:
     """An even sample, holding at most twice as many rows meanwhile; and how many there were."""
-    held, lots, read, bar = [], [], 0, 1.0
+    held: list[pa.Table] = []
+    lots: list[np.ndarray] = []
+    read, bar = 0, 1.0
 
     def draw() -> float:
         drawn = np.concatenate(lots)

@@ -31,7 +31,7 @@ class ItemIndex:
         items, queries = _of_even_width(items), _of_even_width(queries)
         clusters, width = math.isqrt(len(items)), items.shape[1]
         description = f"IVF{clusters},PQ{width // 2}x4fsr,RFlat"
-        index = faiss.index_factory(width, description, faiss.METRIC_INNER_PRODUCT)
+        index: Any = faiss.index_factory(width, description, faiss.METRIC_INNER_PRODUCT)
         index.train(items[np.random.default_rng(0).permutation(len(items))[: 64 * clusters]])
         index.add(items)
         _, exact = faiss.knn(queries, items, TOP, faiss.METRIC_INNER_PRODUCT)

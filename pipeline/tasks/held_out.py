@@ -109,12 +109,15 @@ class HeldOut:
         own = np.flatnonzero((rows >= 0) & (rows < len(queries)))
         of_item = of_item.repeat(np.diff(self._starts))
         for some in np.array_split(own, len(own) // TILE_QUERIES + 1):
-            q, numbers = queries[rows[some]], of_item[some]
-            bar = (q * items[self._items[some]]).sum(1, keepdim=True).numpy()
+            q, numbers = queries[rows[some].tolist()], of_item[some]
+            bar = (q * items[self._items[some].tolist()]).sum(1, keepdim=True).numpy()
             tiles = (self._all_scores if self._against_all else self._listed_scores)(
                 q, items, numbers
             )
-            yield 1 + sum(t.shape[1] - np.count_nonzero(t < bar, axis=1) for t in tiles)
+            yield sum(
+                (t.shape[1] - np.count_nonzero(t < bar, 1) for t in tiles),
+                np.ones(len(q), np.int64),
+            )
 
     def _all_scores(self, q: Tensor, items: Tensor, queries: Ids) -> Iterator[np.ndarray]:
         """Of each query's negatives, in tiles that are padded with −∞."""

@@ -113,7 +113,7 @@ class SequentialTask(RetrievalTask):
         events = (ends - self._lines.starts[users]).clip(1, self.model.settings.max_length).sum()
         calls = max(from_all_ranks(int(events) // EVENTS_A_CALL + 1, rows.share.workers > 1))
         parts = zip(*(torch.from_numpy(c).tensor_split(calls) for c in (users, ends)), strict=True)
-        return torch.cat([forward(self._histories(*part, NOTHING))[QUERIES] for part in parts])
+        return torch.cat([forward(self._histories(u, e, NOTHING))[QUERIES] for u, e in parts])
 
     def _histories(self, users: Tensor, ends: Tensor, candidates: Tensor) -> Batch:
         starts, *columns = self._stored

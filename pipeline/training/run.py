@@ -57,7 +57,7 @@ def run_stages(
     best = best_of(saved_checkpoints(run.checkpoints())[0])
     if (tests or splits) and best.record.progress.step != trainer.progress.step:
         trainer.sharded.load(best, optimizers=bool(splits))
-    result = _result(trainer, session, tests) | {"resumed_from_step": first_step}
+    result = _result(trainer, session, tests)
     if rows := sum(map(session.dataset.rows, splits)):
         final = Trainer(final_stage(main, splits), session, trainer.sharded)
         if not _continue(final, FINAL_STAGE, session):
@@ -66,7 +66,7 @@ def run_stages(
         result["notes"].append(
             f"After it was measured on them, the model learnt the {rows:,} held-out rows."
         )
-    return result | {"final_pass_rows": rows}
+    return result | {"resumed_from_step": first_step, "final_pass_rows": rows}
 
 
 def _start(

@@ -99,13 +99,11 @@ class _Counter:
             if not counted.any():
                 continue
             chosen = {"count": counted}
-            times = pl.Series(columns[data.time]).to_numpy() if data.time else np.nan
+            times = pl.Series(columns[data.time]).to_numpy() if data.time else np.array(np.nan)
             latest.append(np.fmax.reduce(np.where(counted, times, np.nan)))
             if self._is_detailed:
-                until = self.earlier and self.earlier.covered.until
-                covered = chunk.was_counted | np.less_equal(
-                    times, -np.inf if until is None else until
-                )
+                until = self.earlier.covered.until if self.earlier else None
+                covered = chunk.was_counted | (times <= (-np.inf if until is None else until))
                 chosen |= {"trained": train, "total": counted & ~covered, "idle": train & False}
             for name, vocabulary in data.tallied.items():
                 if vocabulary in parts:
@@ -121,7 +119,8 @@ class _Counter:
 
     def carry(self, earlier: Earlier, index: int, source: Location) -> str:
         earlier.check_counts(source)
-        carried = {"count": 0, "trained": 0, "total": pl.col("count"), "idle": pl.col("idle") + 1}
+        carried = {"count": pl.lit(0), "trained": pl.lit(0)}
+        carried |= {"total": pl.col("count"), "idle": pl.col("idle") + 1}
         counts = (earlier.counts(source, name) for name in self.splitter.data.counted)
         nothing = self._nothing
         return self._deal(
