@@ -10,7 +10,7 @@ from crossfield.pipeline.serving.requests import ToScore
 
 MOST_WAITING = 1024  # requests
 SMALL_ROWS = 32  # a request of up to these is scored on the loop, with those that came with it
-BATCH_ROWS = 128  # after which the loop turns to its connections again
+BATCH_REQUESTS, BATCH_ROWS = 32, 128  # after either, the loop turns to its connections again
 
 
 class Busy(Exception):
@@ -49,11 +49,13 @@ class Batcher:
 
     def _score_small(self) -> None:
         model, requests, answers, rows = self._small[0][0], [], [], 0
-        while self._small and self._small[0][0] is model and rows < BATCH_ROWS:
+        while self._small and self._small[0][0] is model:
             _, request, answer = self._small.popleft()
             requests.append(request)
             answers.append(answer)
             rows += len(request.rows)
+            if rows >= BATCH_ROWS or len(requests) >= BATCH_REQUESTS:
+                break
         if self._small:
             asyncio.get_running_loop().call_soon(self._score_small)
         for answer, scores in zip(answers, model.score_together(requests), strict=True):

@@ -1,5 +1,6 @@
 """The ASGI application: paths, statuses and answers."""
 
+import asyncio
 import traceback
 from collections.abc import Awaitable, Callable
 from time import perf_counter
@@ -116,9 +117,10 @@ class Service:
         if request and len(request.rows) <= SMALL_ROWS:
             scores = await self._batcher.together(model, request)
         else:
-            scores = await self._batcher.on_thread(
-                lambda: model.score(request or read_to_score(body))
+            large, scores = await self._batcher.on_thread(
+                lambda: (parsed := request or read_to_score(body), model.score(parsed))
             )
+            asyncio.get_running_loop().call_soon(large.rows.clear)  # slow, so after the answer
         named = dict(zip(model.targets, scores, strict=True)) if len(scores) > 1 else scores[0]
         return orjson.dumps({"scores": named}, option=orjson.OPT_SERIALIZE_NUMPY)
 

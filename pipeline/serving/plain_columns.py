@@ -8,7 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import reduce
-from itertools import compress, cycle, repeat
+from itertools import chain, compress, repeat
 from operator import iadd, itemgetter
 from typing import Any
 
@@ -23,7 +23,9 @@ from crossfield.pipeline.data.raw.numbers import LARGEST
 from crossfield.pipeline.data.raw.values import are_canonical, as_text
 from crossfield.pipeline.serving.requests import Row
 
-VALUES_IN_DICTS = 500_000  # of about 130 bytes each. Larger vocabularies stay with the Encoder.
+Cells = Sequence[Any]
+
+VALUES_IN_DICTS = 300_000  # of about 130 bytes each. Larger vocabularies stay with the Encoder.
 _MISSING: dict[str | None, int] = {None: MISSING_ID, "": MISSING_ID}
 _NUMBERS = {int, float, bool, type(None)}
 
@@ -94,7 +96,7 @@ class PlainColumns:
             if self._texts_of:
                 ids[:texts] = self._ids(self._texts_of(rows))
             if self._numbers_of:
-                numbers = self._numbers(self._numbers_of(rows)).reshape(len(rows), -1).T.copy()
+                numbers = self._numbers(self._numbers_of(rows)).reshape(-1, len(rows))
         except (KeyError, TypeError, ValueError, OverflowError) as error:
             raise Unusual from error
         if texts < len(ids):
@@ -104,26 +106,29 @@ class PlainColumns:
             inputs.update(zip(names, scale(scaler, numbers[chosen]), strict=False))
         return inputs, (ids == UNSEEN_ID).sum(1)
 
-    def _ids(self, cells: list[Any]) -> np.ndarray:
+    def _ids(self, cells: Cells) -> np.ndarray:
         try:
             ids = self._found(cells)
         except TypeError:
             cells = [str(cell) if type(cell) is int else cell for cell in cells]
             ids = self._found(cells)
+        rows = ids.shape[1]
         for place, name in self._large.items():
-            texts = [cell or None for cell in cells[place :: len(ids)]]
+            texts = [cell or None for cell in cells[place * rows : (place + 1) * rows]]
             ids[place] = self._encoder.ids(name, pl.Series(texts, dtype=pl.String))
         return ids
 
-    def _found(self, cells: list[Any]) -> np.ndarray:
+    def _found(self, cells: Cells) -> np.ndarray:
         """[columns, rows]. A cell that is not found must be canonical text, to be called unseen."""
-        found = map(dict.get, cycle(self._dicts), cells, repeat(UNSEEN_ID))
+        rows = len(cells) // len(self._dicts)
+        each = chain.from_iterable(map(repeat, self._dicts, repeat(rows)))
+        found = map(dict.get, each if rows > 1 else self._dicts, cells, repeat(UNSEEN_ID))
         ids = np.fromiter(found, np.int64, len(cells))
         if not are_canonical([*compress(cells, (ids == UNSEEN_ID).tobytes())]):
             raise Unusual
-        return ids.reshape(-1, len(self._dicts)).T
+        return ids.reshape(-1, rows)
 
-    def _numbers(self, cells: list[Any]) -> np.ndarray:
+    def _numbers(self, cells: Cells) -> np.ndarray:
         if not _NUMBERS.issuperset(map(type, cells)):
             if not self._digits.fullmatch("".join([c for c in cells if type(c) not in _NUMBERS])):
                 raise Unusual
@@ -134,14 +139,16 @@ class PlainColumns:
         return numbers
 
 
-def _getter(keys: list[str]) -> Callable[[list[Row]], list[Any]] | None:
-    """Gives these keys' cells, row after row."""
+def _getter(keys: list[str]) -> Callable[[list[Row]], Cells] | None:
+    """Gives these keys' cells, column after column, which keeps one dict in the cache."""
     if not keys:
         return None
     get = itemgetter(*keys)
     if len(keys) == 1:
         return lambda rows: [*map(get, rows)]
-    return lambda rows: reduce(iadd, map(get, rows), [])
+    return lambda rows: (
+        get(rows[0]) if len(rows) == 1 else reduce(iadd, zip(*map(get, rows), strict=True), [])
+    )
 
 
 def _places(names: list[str], chosen: list[str]) -> slice | list[int]:

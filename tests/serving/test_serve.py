@@ -182,6 +182,20 @@ def test_stalled_clients_block_nobody_and_time_out(server, rows):
         assert answer_on(idle)[0] == 200
 
 
+def test_a_client_that_reads_no_answers_is_dropped(server):
+    def is_connected():
+        sockets = psutil.Process(server.process.pid).net_connections()
+        return deaf.getsockname() in [each.raddr for each in sockets]
+
+    with socket.socket() as deaf:
+        deaf.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        deaf.connect(("127.0.0.1", server.port))
+        deaf.sendall(b"GET /openapi.json HTTP/1.1\r\nhost: here\r\n\r\n" * 2000)
+        until(is_connected)
+        assert server.call("/health")[0] == 200
+        until(lambda: not is_connected())
+
+
 def test_a_swap_and_then_sigterm_lose_no_request(shipped, rows, tmp_path):
     link, new = tmp_path / "current", shutil.copytree(shipped.export, tmp_path / "new")
     link.symlink_to(shutil.copytree(shipped.export, tmp_path / "old"))
