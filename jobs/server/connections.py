@@ -12,7 +12,11 @@ from typing import Any
 
 import orjson
 import uvicorn
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import (
+    STATUS_LINE,
+    HttpToolsProtocol,
+    RequestResponseCycle,
+)
 
 from crossfield.jobs.server import metrics
 from crossfield.jobs.server.service import Service
@@ -41,6 +45,7 @@ class _OneWrite:
 class Connection(HttpToolsProtocol):
     """Notes since when its client has kept it waiting. The server looks, so none has a timer."""
 
+    _answering: RequestResponseCycle | None = None
     _reading_since: float | None = None
     _writing_since: float | None = None
     _head_bytes: int | None = None  # while a request's head is arriving
@@ -49,6 +54,15 @@ class Connection(HttpToolsProtocol):
         super().connection_made(transport)
         self._one_write: Any = _OneWrite(transport)
         self._reading_since = monotonic()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if self._answering:  # of pipelined requests, uvicorn tells only the last
+            self._answering.disconnected = True
+        super().connection_lost(exc)
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        self._answering = cycle
+        super()._start_asgi_task(cycle, app)
 
     def data_received(self, data: bytes | memoryview) -> None:
         self._reading_since = self._reading_since or monotonic()
