@@ -5,6 +5,7 @@ import json
 import os
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest.mock import patch
 
@@ -107,8 +108,23 @@ def workers(folder: Path) -> dict:
     return {"rows_per_s": rates, "times_one_worker": ratios}
 
 
+def two_jobs(folder: Path) -> dict:
+    """Whole commands, each on all the cores."""
+    write_criteo(Location.of(folder / "criteo.tsv"), 150_000, kaggle=True)
+    job = ["criteo", f"data.path={folder}/criteo.tsv", f"workdir={folder}", "train.epochs=1"]
+    crossfield("prepare", *job)
+    seconds: dict[int, list] = {1: [], 2: []}
+    for at_once in [*seconds] * 3:
+        started = time.perf_counter()
+        with ThreadPoolExecutor(at_once) as pool:
+            list(pool.map(lambda _: crossfield("train", *job, "tracking.enabled=false"), "ab"))
+        seconds[at_once].append(round(time.perf_counter() - started, 1))
+    ratio = round(np.median(seconds[2]) / np.median(seconds[1]), 2)
+    return {"in_turn_s": seconds[1], "at_once_s": seconds[2], "ratio": ratio}
+
+
 def main() -> None:
-    parts = {"shapes": shapes, "large_table": large_table, "workers": workers}
+    parts = {part.__name__: part for part in (shapes, large_table, workers, two_jobs)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
     only = parser.parse_args().only

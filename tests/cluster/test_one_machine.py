@@ -22,6 +22,16 @@ from tests.cluster.support import (
 )
 
 TRAIN = [CROSSFIELD, "train", "criteo", "data.path=log.tsv", *TINY_MODEL]
+# As in a container that may use 2 of its host's 64 cores.
+UNDER_A_QUOTA = """
+import os, pathlib
+from crossfield.jobs.cli import main
+from crossfield.pipeline import machine
+os.process_cpu_count = os.cpu_count = lambda: 64
+machine.CGROUPS, machine.MEMBERSHIP = pathlib.Path(), pathlib.Path("none")
+pathlib.Path("cpu.max").write_text("200000 100000")
+main()
+"""
 ENDLESS = [
     *("train.epochs=10000", "train.patience=10000", "train.eval_every=10000"),
     *("train.checkpoint_every=5", "tracking.enabled=false"),
@@ -38,10 +48,12 @@ def folder(tmp_path_factory):
     return folder
 
 
-def test_one_and_two_workers_train_the_same_tracked_model(folder):
+def test_one_worker_and_two_under_a_cpu_quota_train_the_same_tracked_model(folder):
     results, short = {}, ["train.batch_size=256", "train.epochs=1", "--json"]
-    for workers in (1, 2):
-        with started(*TRAIN, *short, f"train.workers={workers}", cwd=folder) as process:
+    for workers, program in {1: [CROSSFIELD], 2: [sys.executable, "-c", UNDER_A_QUOTA]}.items():
+        with started(
+            *program, *TRAIN[1:], *short, f"train.workers={workers}", cwd=folder
+        ) as process:
             results[workers], errors = result_of(process)
         assert results[workers]["workers"] == workers
         assert not any(noise in errors.lower() for noise in ("warn", "pid=", "gloo")), errors

@@ -11,6 +11,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
 
+import numpy as np
 import psutil
 import pytest
 from pyarrow import fs
@@ -41,11 +42,24 @@ class Slowed(LR):
         time.sleep(0.2 * os.path.exists({slow!r}))
         return super().forward(inputs)
 
+class Located(LR):
+    def forward(self, inputs):
+        if not dist.is_initialized():
+            time.sleep(0.5)
+            open(os.path.join(os.environ["TMPDIR"], "scored"), "a").close()
+        return super().forward(inputs)
+
 class Mistaken(LR):
     def forward(self, inputs):
         if dist.get_rank() == 1:
             raise UserError("Only one worker sees this mistake.")
         return super().forward(inputs)
+"""
+SMALL_PIECES = """
+from crossfield.jobs.cli import main
+from crossfield.jobs.scoring import predict
+predict.RAY_BYTES, predict.PIECE_BYTES = 0, 100_000
+main()
 """
 CONFIG = """
 preset: criteo
@@ -108,7 +122,14 @@ def cluster(tmp_path_factory):
 
         mlflow_url = f"http://127.0.0.1:{mlflow_port}"
         yield SimpleNamespace(
-            submit=submit, s3=s3, head=head, node=node, mlflow=mlflow_url, slow=folder / "slow"
+            submit=submit,
+            on_head=environment | {"RAY_ADDRESS": address, "TMPDIR": head_tmp},
+            s3=s3,
+            head=head,
+            node=node,
+            disks=[Path(head_tmp), Path(node_tmp)],
+            mlflow=mlflow_url,
+            slow=folder / "slow",
         )
         processes = [head, *head.children(recursive=True)]
     wait_until(lambda: not alive(processes))
@@ -153,6 +174,20 @@ def test_a_mistake_in_one_worker_is_one_message_and_no_restart(cluster):
     words = "job.yaml", "model.name=models.py:Mistaken", "tracking.enabled=false"
     errors = refusal(cluster.submit(*words))
     assert errors.count("Only one worker sees this mistake.") == 1 and "Restarting" not in errors
+
+
+def test_both_nodes_score_a_file_as_one_process_does(cluster, tmp_path):
+    words = "job.yaml", "model.name=models.py:Located", "train.max_steps=5", "name=located"
+    with cluster.submit(*words, "tracking.enabled=false", "--json") as process:
+        run = result_of(process)[0]["result"]["run"]
+    predict = "predict", run, "s3://bucket/log.tsv", "--out", tmp_path / "scores.csv", "--json"
+    with started(sys.executable, "-c", SMALL_PIECES, *predict, env=cluster.on_head) as process:
+        assert result_of(process)[0]["on_ray"]
+    assert all((disk / "scored").exists() for disk in cluster.disks)
+    spread = np.loadtxt(tmp_path / "scores.csv", skiprows=1)
+    with started(CROSSFIELD, *predict, env=cluster.on_head) as process:
+        assert not result_of(process)[0]["on_ray"]
+    np.testing.assert_allclose(spread, np.loadtxt(tmp_path / "scores.csv", skiprows=1), atol=1e-6)
 
 
 def test_a_job_loses_a_worker_then_a_node_and_finishes_as_one_run(cluster):
