@@ -41,7 +41,7 @@ def month(workdir: str, days: int, retrains: bool, *overrides: str) -> dict:
         if retrains or not day:
             result = crossfield.train(config, {"data.path": day_of(day)}, earlier, *overrides)
             earlier = dict.fromkeys(["train.init_from", "data.vocabulary_from"], result["run"])
-        aucs.append(crossfield.evaluate(result["run"], day_of(day + 1))["auc"])
+        aucs.append(crossfield.evaluate(result["run"], day_of(day + 1))["metrics"]["auc"])
         sizes.append(result["parameters"])
     return {
         "auc_of_the_last_10_days": round(np.mean(aucs[-10:]), 3),

@@ -31,7 +31,9 @@ def prepare(settings: Settings, listener: Listener = ignore) -> Prepared:
     start = time.perf_counter()
     data = settings.data
     if data.count_held_out is None:
-        data = data.model_copy(update={"count_held_out": bool(settings.final_splits)})
+        # Other than from its vocabulary, a warm start gets the earlier ids by counting as it did.
+        counted = settings.final_splits and (data.vocabulary_from or settings.train.final_pass)
+        data = data.model_copy(update={"count_held_out": bool(counted)})
     inputs = Inputs.find(data, settings.workdir)
     folder = Location.of(settings.workdir) / "datasets" / digest_of(inputs)
     if is_prepared(folder):

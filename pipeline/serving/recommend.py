@@ -60,6 +60,8 @@ class Recommender:
         check_top(top)
         user = self._model.user
         names = self._users[FIRST_ID:] if users is None else self._canonical(user, users)
+        if names.has_nulls():
+            raise UserError(f"A {user.name} is empty.")
         for start in range(0, len(names) or 1, TILE_USERS):
             ids = self._numbers[user].find(some := names[start : start + TILE_USERS])
             best = self._best(self._task.side(user, ids), self._seen[ids], top)

@@ -62,7 +62,7 @@ class Signs(Objective):
         return (outputs - (2 * labels - 1)).square()
 
     def score(self, outputs: Tensor) -> Tensor:
-        return outputs.clamp(-1, 1)
+        return outputs.clamp(-1.0, 1.0)
 
     def metrics(self, thorough: bool, distributed: bool) -> ClickMetrics:
         return ClickMetrics("squared", thorough, distributed)
@@ -121,7 +121,7 @@ class Amount(Objective):
         return (predicted - y - y * outputs + y.xlogy(y)) / constant
 
     def score(self, outputs: Tensor) -> Tensor:
-        return self.scale.mean * outputs.clamp(-30, self._highest).exp()
+        return self.scale.mean * outputs.clamp(-30.0, self._highest).exp()
 
     def metrics(self, thorough: bool, distributed: bool) -> NumberMetrics:
         return NumberMetrics(True, thorough, distributed)

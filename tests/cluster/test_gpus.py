@@ -84,7 +84,7 @@ def test_a_job_takes_the_gpus_that_its_batch_keeps_busy(tmp_path, monkeypatch, o
 
     @contextlib.contextmanager
     def starter(settings, resources, here):
-        yield lambda *_: {"workers": resources.workers, "resumed_from_step": 0}
+        yield lambda *_: {"workers": resources.workers, "resumed_from_step": 0, "notes": []}
 
     monkeypatch.setattr(launcher, "_starter", starter)
     assert train_small(tmp_path, *overrides)["workers"] == workers

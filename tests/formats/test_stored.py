@@ -9,6 +9,7 @@ import polars as pl
 import pytest
 
 import crossfield
+from crossfield.pipeline.data import hiding
 from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.tracking.sync import sync
 from tests.formats.readings import (
@@ -33,7 +34,9 @@ def folder(archive, tmp_path):
 
 
 @pytest.mark.parametrize("name", READINGS)
-def test_it_reads_as_recorded(archive, folder, name):
+def test_it_reads_as_recorded(archive, folder, name, monkeypatch):
+    if archive.stem == "v1":  # whose further training was recorded with no stand-ins
+        monkeypatch.setattr(hiding, "ENOUGH_UNSEEN", 0)
     found = READINGS[name](folder)
     expected = json.loads(archive.with_suffix(".json").read_text())[name]
     assert found.keys() == expected.keys()

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch._subclasses import FakeTensorMode
 
-from crossfield.models.base import Inputs
+from crossfield.models.base import Inputs, named_outputs
 from tests.models.support import CLICK_MODELS, random_inputs, small_model
 
 
@@ -19,6 +19,6 @@ def test_no_tensor_is_left_on_the_cpu(name, monkeypatch):
         moved = Inputs(vectors, inputs.dense.to("meta"), {})
         stage.to("meta")
         with FakeTensorMode(allow_non_fake_inputs=True):
-            outputs = stage(moved)
-            with pytest.raises(RuntimeError, match="device"):
-                outputs + torch.ones(outputs.shape)
+            for output in named_outputs(stage, moved).values():
+                with pytest.raises(RuntimeError, match="device"):
+                    output + torch.ones(output.shape)

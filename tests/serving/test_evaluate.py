@@ -33,7 +33,7 @@ def test_weights_groups_and_recalibration_are_the_trainers(tmp_path):
     assert "gauc" in metrics and metrics == pytest.approx(result["test"], abs=1e-5)
 
 
-@pytest.mark.parametrize("name, first", [("i_autorec", "rmse"), ("gmf", "hr_at_10")])
+@pytest.mark.parametrize("name, first", [("i_autorec", "rmse"), ("gmf", "ndcg_at_10")])
 def test_user_item_metrics_are_the_trainers(tmp_path, name, first):
     result, rows = train_pairs(tmp_path, name)
     exported = crossfield.export(result["run"], tmp_path / "export", int8=True)

@@ -221,7 +221,7 @@ def test_an_empty_folder_is_filled_and_not_replaced(shipped, tmp_path):
     before = folder.stat()
     crossfield.export(shipped.run, tmp_path / "link")
     assert (folder.stat().st_ino, folder.stat().st_mode) == (before.st_ino, before.st_mode)
-    assert {f.name for f in folder.iterdir()} == {f.name for f in shipped.export.iterdir()}
+    assert {*os.listdir(folder)} == {*os.listdir(shipped.export)} - {"__pycache__"}
 
 
 @pytest.mark.parametrize("moves", [0, 1])

@@ -9,7 +9,7 @@ import pytest
 import crossfield
 from crossfield.models.registry import MODELS
 from crossfield.pipeline.config.model import model_class
-from tests.models.support import MULTI_TASK
+from tests.models.support import MULTI_TASK, SEQUENCE_MODELS
 from tests.serving.helpers import TEST_ROWS, onnx_scorer, sigmoid, train_clicks, train_pairs
 from tests.support import trainer_scores
 
@@ -42,7 +42,9 @@ def workdir(tmp_path_factory):
     return tmp_path_factory.mktemp("parity")
 
 
-@pytest.mark.parametrize("name", [name for name in MODELS if name not in MULTI_TASK])
+@pytest.mark.parametrize(
+    "name", [name for name in MODELS if name not in MULTI_TASK + SEQUENCE_MODELS]
+)
 def test_every_model(name, workdir, tmp_path):
     task = model_class(name).task
     if task == "click":

@@ -118,7 +118,9 @@ def test_evaluate_on_an_export_gives_the_trainers_metrics(folder, result):
 
 def test_the_summary_has_a_line_for_each_target(settings, result):
     lines = summary(result, settings).splitlines()
-    assert all(sum(f" {name}: " in line for line in lines) == 2 for name in LABELS)
+    assert all(
+        sum(f" {name}: " in line for line in lines) == 3 for name in LABELS
+    )  # a constant's too
 
 
 @pytest.mark.parametrize("name", ["ple", "esmm"])

@@ -145,10 +145,11 @@ def test_an_unfinished_checkpoint_is_ignored(tmp_path):
 def test_early_stopping_keeps_and_tests_the_best_checkpoint(tmp_path):
     data = write_small(tmp_path / "log.csv")
     held_out = write_small(tmp_path / "held-out.csv", rows=200, seed=1)
+    twin = write_small(tmp_path / "twin.csv", rows=200, seed=1)
     events = []
     result = train_small(
         tmp_path,
-        *(f"data.path={data}", f"data.valid={held_out}", f"data.test={held_out}"),
+        *(f"data.path={data}", f"data.valid={held_out}", f"data.test={twin}"),
         *("model.name=lr", "train.epochs=50", "train.eval_every=2", "train.patience=4"),
         listener=events.append,
     )

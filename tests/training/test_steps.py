@@ -13,6 +13,7 @@ from torchrec.distributed.embeddingbag import ShardedEmbeddingBagCollection
 from crossfield.jobs.prepare import prepare
 from crossfield.jobs.training.job import train
 from crossfield.pipeline.checkpoints.store import best_checkpoint
+from crossfield.pipeline.data.hiding import StandIns
 from crossfield.pipeline.data.loader import Loader
 from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.runs import Run
@@ -36,7 +37,8 @@ def sharded_model(settings):
     batches = Loader(dataset, "train", 0, 1).shuffled(
         settings.train.batch_size, settings.seed, 0, 0
     )
-    return sharded, list(itertools.islice(batches, STEPS))
+    shown = StandIns(dataset).among(batches, settings.seed, 0, 0)
+    return sharded, list(itertools.islice(shown, STEPS))
 
 
 def weights(sharded):

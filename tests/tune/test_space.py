@@ -8,6 +8,8 @@ from crossfield.models.registry import MODELS
 from crossfield.pipeline.config.load import load_settings
 from crossfield.pipeline.config.model import model_class
 from crossfield.pipeline.errors import UserError
+from tests.models.support import SEQUENCE_MODELS
+from tests.sequence.logs import log_settings
 from tests.support import small_config, small_settings
 from tests.targets.test_targets import config as several_labels
 from tests.user_item.logs import settings_for, tastes
@@ -20,6 +22,8 @@ def test_every_model_has_a_valid_space_that_holds_its_config(tmp_path_factory, m
     folder.mkdir(exist_ok=True)
     if model_class(model).several_targets:
         settings = load_settings(several_labels(folder), [f"model.name={model}"])
+    elif model in SEQUENCE_MODELS:
+        settings = log_settings(tmp_path_factory.mktemp(model), f"model.name={model}")
     elif task == "click":
         settings = small_settings(folder, f"model.name={model}")
     else:
