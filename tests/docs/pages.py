@@ -51,6 +51,15 @@ def write_inputs(folder):
     table.write_csv(folder / "clicks.csv")
     for name in ("new.csv", "new_rows.csv"):
         table.drop("clicked").write_csv(folder / name)
+    table.with_row_index("when").select(
+        "when",
+        "clicked",
+        user_id="user",
+        video_id="item",
+        author_id=pl.col("item") % 3,
+        bought=pl.col("clicked") & (pl.col("price") > 1),
+        seconds=pl.col("price") ** 3,
+    ).write_csv(folder / "impressions.csv")
 
     ratings = [(user[1:], item[1:], *rest) for user, item, *rest in tastes()]
     (folder / "ml-1m").mkdir()
@@ -67,3 +76,5 @@ def write_inputs(folder):
     write(folder / "pairs.csv", [("user", "item"), (42, 1), (43, 2)], ",")
     header = ("customer", "sku", "stars", "ordered_at", "product_name")
     write(folder / "orders.csv", [header, *((*row, f"Item {row[1]}") for row in ratings)], ",")
+    products = [(sku, sku % 2, f"{sku % 2} {sku / 40}") for sku in range(40)]
+    write(folder / "products.csv", [("sku", "brand", "title_vector"), *products], ",")

@@ -30,7 +30,6 @@ BRIEFLY = ["train.epochs=1", "tracking.enabled=false"]
 SHORTENED = {"train": BRIEFLY, "compare": [*BRIEFLY, "--seeds=1"], "synth": [f"--rows={ROWS}"]}
 CRITEO = "crossfield train criteo data.path=train.txt name=RUN"
 TAKEN_AS_DONE = {  # what a page expects its reader to have made already
-    "python-api.md": "crossfield init clicks.csv --label clicked --out clicks.yaml",
     "ratings-and-ranking.md": "crossfield train movielens-ranking data.path=ml-1m/ratings.dat "
     "model.name=gmf name=RUN",
     "serving.md": f"{CRITEO} model.name=lr",
@@ -49,7 +48,7 @@ def not_run(words):
         return "needs a cluster"
     if "s3://" in line:
         return "needs a bucket"
-    if words[1] == "tune" or "best.yaml" in line:
+    if words[1] == "tune" or "best.yaml" in line or "--deep" in words:
         return "takes minutes"
     return None
 
@@ -85,14 +84,18 @@ def check_other_program(words):
         name, _, value = words[0].partition("=")
         assert json.loads(value) and name in (ROOT / "jobs/ray/cluster.py").read_text()
     elif words[0] == "curl":
-        assert json.loads(words[words.index("-d") + 1])["rows"]
+        body = json.loads(words[words.index("-d") + 1])
+        assert body.keys() & ({"rows"} if words[1].endswith("/predict") else {"user", "history"})
     else:
-        assert words[0] in ("docker", "kubectl", "export", "pip", "source")
+        assert words[0] in ("docker", "kubectl", "export", "pip", "source", "ln")
         assert all((ROOT / word).exists() for word in words if word.startswith("infra/"))
 
 
 def run_yaml(text):
     """A search space, some columns, or a config. A config whose data are here is trained."""
+    if named := re.match(r"# (\w+\.yaml)\n", text):
+        Path(named[1]).write_text(text)  # the commands that follow train it
+        return
     Path("example.yaml").write_text(text)
     values = parse_yaml(text)
     if all("." in key for key in values):
@@ -108,7 +111,7 @@ def run_yaml(text):
 
 
 def run_python(text):
-    if model := re.search(r"^class (\w+)\(Model\)", text, re.MULTILINE):
+    if model := re.search(r"^class (\w+)\(\w+\):", text, re.MULTILINE):
         Path(f"{model[1].lower()}.py").write_text(text)  # the command that follows trains it
         return
     names = {"rows": pd.read_parquet("logs/day_1.parquet")}
