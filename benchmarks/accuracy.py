@@ -1,6 +1,6 @@
 """Trains every click model with its preset's settings, and rewrites the tables of docs/models.md.
 
-    python -m benchmarks.accuracy --frappe FOLDER --criteo FILE [--speed]
+    python -m benchmarks.accuracy --frappe FOLDER --criteo FILE
 
 A run is named by a digest of its settings, and a finished one is reused. After a change to the
 code, give a new --workdir.
@@ -16,14 +16,13 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from benchmarks.models import ONE_LABEL
 from crossfield.jobs.environment import prepare_environment
-from crossfield.models.registry import MODELS
 from crossfield.pipeline.config.load import load_settings
 from crossfield.pipeline.config.model import model_class, model_settings
 
 PAGE = Path(__file__).parents[1] / "docs" / "models.md"
 SEEDS = (0, 1, 2)
-SPEED_STEPS = 60
 # Test AUC on Frappe_x1, from the BARS leaderboard (github.com/reczoo/BARS).
 BARS_FRAPPE = {
     "lr": 0.9356, "fm": 0.9671, "ffm": 0.9786, "afm": 0.9697, "nfm": 0.9804, "ipnn": 0.9841,
@@ -49,7 +48,7 @@ class Runs:
             ],
         }
 
-    def result(self, preset: str, model: str, *overrides: str, again: bool = False) -> Result:
+    def result(self, preset: str, model: str, *overrides: str) -> Result:
         from crossfield.jobs.training.job import train
 
         common = [f"workdir={self.workdir}", "tracking.enabled=false", "train.workers=1"]
@@ -59,32 +58,19 @@ class Runs:
         described = json.dumps([values, vars(model_settings(settings.model))], sort_keys=True)
         name = f"{preset}-{model}-{hashlib.sha256(described.encode()).hexdigest()[:10]}"
         folder = self.workdir / "runs" / name
-        if (folder / "result.json").exists() and not again:
+        if (folder / "result.json").exists():
             return json.loads((folder / "result.json").read_text())
         shutil.rmtree(folder, ignore_errors=True)
         print("Training", preset, model, *overrides, file=sys.stderr, flush=True)
         return train(settings.model_copy(update={"name": name}))
 
 
-def speeds(runs: Runs, models: list[str], measure: bool) -> dict[str, int]:
-    """Rows/s of a short run on Criteo. Apart from the others, since it needs an idle machine."""
-    file = runs.workdir / "rows_per_s.json"
-    if measure:
-        short = [f"train.max_steps={SPEED_STEPS}"]
-        results = {model: runs.result("criteo", model, *short, again=True) for model in models}
-        file.write_text(
-            json.dumps({m: result["train_rows_per_s"] for m, result in results.items()})
-        )
-    return json.loads(file.read_text()) if file.exists() else {}
-
-
-def scores_table(runs: Runs, models: list[str], rows_per_s: dict[str, int]) -> Rows:
-    rows = [["Model", "Paper", "Frappe AUC", "BARS", "Criteo AUC", "Criteo log loss", "Rows/s"]]
+def scores_table(runs: Runs, models: list[str]) -> Rows:
+    rows = [["Model", "Paper", "Frappe AUC", "BARS", "Criteo AUC", "Criteo log loss"]]
     for model in models:
         frappe, criteo = (runs.result(preset, model)["test"] for preset in ("frappe", "criteo"))
         figures = frappe["auc"], BARS_FRAPPE.get(model), criteo["auc"], criteo["logloss"]
-        speed = f"{round(rows_per_s[model], -3):,}" if model in rows_per_s else "–"
-        rows.append([model, model_class(model).paper, *map(_figure, figures), speed])
+        rows.append([model, model_class(model).paper, *map(_figure, figures)])
     return rows
 
 
@@ -120,18 +106,12 @@ def main() -> None:
     parser.add_argument("--frappe", type=Path, required=True, help="folder of the 3 libFM files")
     parser.add_argument("--criteo", type=Path, required=True, help="a sample of the Kaggle log")
     parser.add_argument("--workdir", type=Path, default=Path("workdir/accuracy"))
-    parser.add_argument("--speed", action="store_true", help="measure rows/s afresh")
     arguments = parser.parse_args()
     prepare_environment()
     runs = Runs(arguments.frappe, arguments.criteo, arguments.workdir)
-    models = [
-        name
-        for name in MODELS
-        if model_class(name).task == "click" and not model_class(name).several_targets
-    ]
     tables = {
-        "scores": scores_table(runs, models, speeds(runs, models, arguments.speed)),
-        "best": best_table(runs, models),
+        "scores": scores_table(runs, ONE_LABEL),
+        "best": best_table(runs, ONE_LABEL),
         "rmse": rmse_table(runs),
     }
     page = PAGE.read_text()

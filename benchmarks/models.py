@@ -19,7 +19,7 @@ from crossfield.models.registry import MODELS
 from crossfield.pipeline.config.load import load_settings, load_values
 from crossfield.pipeline.config.model import model_class
 
-ONE_LABEL = (name for name in MODELS if model_class(name).__module__.split(".")[2] == "click")
+ONE_LABEL = [name for name in MODELS if model_class(name).__module__.split(".")[2] == "click"]
 CLICK_MODELS = [*ONE_LABEL, "mmoe"]
 PRETRAINING = {"fnn": "fm", "snn": "sampled"}  # not timed, so cut short
 

@@ -2,8 +2,9 @@
 
     python score_with_onnx.py EXPORT ROWS.csv
 
-It follows "The encoding" in serving.md, and leaves out side files and parts of times. Numbers must
-be written as in 1234.5, and multi-hot cells with their separator, not as ['a', 'b'].
+It follows "The encoding" in serving.md, for one label, and leaves out side files, parts of times,
+sequences and vectors. Numbers must be written as in 1234.5, and multi-hot cells with their
+separator, not as ['a', 'b'].
 """
 
 import json

@@ -14,7 +14,7 @@ from crossfield.jobs.training.opening import (
     create,
     refuse_taken,
     resumed_settings,
-    with_safe_length,
+    suited_to_data,
 )
 from crossfield.jobs.training.worker import Job, Result
 from crossfield.pipeline.config.model import spelt_out
@@ -50,7 +50,7 @@ def train(
         def open_run() -> tuple[Job, Claim]:
             dataset = prepared or prepare(settings, listener).dataset
             check_against_data(settings, dataset)
-            own = with_safe_length(settings, dataset, listener)
+            own = suited_to_data(settings, dataset, listener)
             claim = stack.enter_context(owning(run.folder))
             create(run, own, dataset)
             return Job(own, dataset, run, test), claim

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
-from crossfield.pipeline.config.load import flatten, merge, parse_overrides
+from crossfield.pipeline.config.load import changed, flatten, parse_overrides
 from crossfield.pipeline.config.model import build_model, user_model_file
-from crossfield.pipeline.config.settings import ModelChoice, Settings, TypedKeys
-from crossfield.pipeline.config.validation import validate
+from crossfield.pipeline.config.settings import ModelChoice, Settings
 from crossfield.pipeline.data.manifest import Dataset
 from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.events import Listener, Notice
@@ -20,6 +19,7 @@ if TYPE_CHECKING:
     from crossfield.pipeline.tasks.base import Task
 
 # The data position, the model and its optimizer state all depend on these.
+FEWEST_STEPS = 4000  # that an epoch keeps when its batch grows
 FIXED_ON_RESUME = (
     "data.*", "model.*", "seed", "name", "workdir", "train.init_from", "train.final_pass",
     "train*.batch_size", "train*.negatives", "train*.loss", "train.*.name",
@@ -27,9 +27,7 @@ FIXED_ON_RESUME = (
 
 
 def resumed_settings(saved: Settings, overrides: Sequence[str]) -> Settings:
-    changes = parse_overrides(overrides)
-    settings = validate(Settings, merge(saved.model_dump(mode="json"), changes))
-    settings._typed = TypedKeys(tuple(flatten(changes)))
+    settings = changed(saved, parse_overrides(overrides))
     before, after = flatten(saved.model_dump()), flatten(settings.model_dump())
     for group in settings.train.tables:
         before[f"train.tables.{group}.name"] = saved.train.table_optimizer(group).name
@@ -43,23 +41,29 @@ def resumed_settings(saved: Settings, overrides: Sequence[str]) -> Settings:
     return settings
 
 
-def with_safe_length(settings: Settings, dataset: Dataset, listener: Listener) -> Settings:
-    """Default epochs count on validation to stop them."""
-    epochs = settings.train.unvalidated_epochs or settings.train.epochs
-    chosen = any(
-        settings.typed(f"{of}train.epochs") for of in ("", f"models.{settings.model.name}.")
+def suited_to_data(settings: Settings, dataset: Dataset, listener: Listener) -> Settings:
+    """With the defaults that depend on the numbers of rows."""
+    train, changes = settings.train, {}
+
+    def is_default(key: str) -> bool:
+        return not any(
+            settings.typed(f"{of}train.{key}") for of in ("", f"models.{settings.model.name}.")
+        )
+
+    epochs = train.unvalidated_epochs or train.epochs
+    blind = not dataset.rows("valid") and not train.max_steps
+    if blind and is_default("epochs") and epochs < train.epochs:
+        changes["epochs"] = epochs
+        listener(Notice(f"No validation rows can stop this run, so train.epochs is {epochs}."))
+    size, most = (
+        train.batch_size,
+        min(train.largest_batch_size or 0, dataset.rows("train") // FEWEST_STEPS),
     )
-    if (
-        dataset.rows("valid")
-        or chosen
-        or settings.train.max_steps
-        or epochs >= settings.train.epochs
-    ):
-        return settings
-    listener(Notice(f"No validation rows can stop this run, so train.epochs is {epochs}."))
-    return settings.model_copy(
-        update={"train": settings.train.model_copy(update={"epochs": epochs})}
-    )
+    while is_default("batch_size") and 2 * size <= most:
+        size = changes["batch_size"] = 2 * size
+    if size > train.batch_size:
+        listener(Notice(f"For a log of this size, train.batch_size is {size:,}."))
+    return settings.model_copy(update={"train": train.model_copy(update=changes)})
 
 
 def check_against_data(settings: Settings, dataset: Dataset) -> Task:

@@ -12,14 +12,14 @@ from pydantic import model_validator
 
 from crossfield.jobs.training.fingerprint import all_settings
 from crossfield.pipeline.config.base import Section
-from crossfield.pipeline.config.load import flatten, merge, parse_overrides
+from crossfield.pipeline.config.load import changed, flatten, parse_overrides
 from crossfield.pipeline.config.model import build_model
 from crossfield.pipeline.config.settings import Settings
 from crossfield.pipeline.config.validation import validate
 from crossfield.pipeline.config.yaml_text import parse_yaml
 from crossfield.pipeline.data.manifest import Dataset
 from crossfield.pipeline.errors import UserError
-from crossfield.pipeline.tasks.registry import task_class
+from crossfield.pipeline.training.stages import idle_settings
 
 RATE_FACTOR, L2_FACTOR = 10, 30  # how far from the config's own value a search goes, either way
 L2_CHOICES = {  # where the config has none
@@ -66,7 +66,7 @@ def default_space(settings: Settings, dataset: Dataset, overrides: Sequence[str]
             space[f"{name}.{key}"] = _around(l2, L2_FACTOR) if l2 else L2_CHOICES[key]
     if next(model.regularised(), None) is not None:
         space["train.optimizer.lr"] = _around(settings.train.optimizer.lr, RATE_FACTOR)
-    if "train.negatives" in task_class(model).reads:
+    if "train.negatives" not in idle_settings(model):
         space["train.negatives"] = _halved_and_doubled(settings.train.negatives)
     for key, value in all_settings(settings)["model"].items():
         choices = [c for c in _choices(key, value) if _fits(settings, dataset, f"model.{key}", c)]
@@ -121,7 +121,7 @@ def extremes_of(space: Space) -> Iterator[str]:
 
 def with_values(settings: Settings, values: Mapping[str, Any]) -> Settings:
     overrides = parse_overrides([f"{key}={json.dumps(value)}" for key, value in values.items()])
-    return validate(Settings, merge(settings.model_dump(mode="json"), overrides))
+    return changed(settings, overrides)
 
 
 def starting_point(space: Space, settings: Settings) -> dict[str, Any] | None:

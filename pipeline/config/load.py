@@ -33,6 +33,13 @@ def load_settings(config: str | Mapping[str, Any], overrides: Sequence[Override]
     return settings
 
 
+def changed(settings: Settings, changes: Values) -> Settings:
+    """As if the user had typed the changes too."""
+    new = validate(Settings, merge(settings.model_dump(mode="json"), changes))
+    new._typed = TypedKeys((*settings._typed.keys, *flatten(changes)))
+    return new
+
+
 def load_values(config: str | Mapping[str, Any], overrides: Sequence[Override] = ()) -> Values:
     """The merged layers, unchecked. In each layer, `models.<name>` holds that model's settings.
 

@@ -110,8 +110,10 @@ class TrainSettings(StageSettings):
     """Once measured on them, train on the rows held out of `data.path`. Unset: with `init_from`."""
     unvalidated_epochs: PositiveInt | None = None
     """Takes the place of a default `epochs` where there are no validation rows to stop by."""
+    largest_batch_size: PositiveInt | None = None
+    """A default `batch_size` is doubled up to this, for as long as an epoch keeps 4,000 steps."""
     workers: PositiveInt | None = None
-    """Training processes. Unset: one for each GPU, or else one on all cores."""
+    """Training processes. Unset: the GPUs that the batch keeps busy, or else one on all cores."""
     min_workers: PositiveInt | None = None
     """Go on with as few as this when nodes are lost."""
     max_restarts: NonNegativeInt = 3

@@ -158,9 +158,11 @@ class Encoding(Sealed):
 
     @property
     def layout(self) -> tuple[object, ...]:
-        """A model's inputs, sizes aside."""
+        """A model's inputs, sizes aside, and its outputs if it has several."""
         fields = [(f.name, f.vocabulary, f.pooling) for f in self.fields]
-        return fields, self.dense, [*self.vectors.items()], [(s.name, s.of) for s in self.sequences]
+        sequences = [(s.name, s.of) for s in self.sequences]
+        targets = [target.name for target in self.targets if self.targets[1:]]
+        return fields, self.dense, [*self.vectors.items()], sequences, targets
 
     def encodes_otherwise(self, earlier: Encoding) -> list[str]:
         """The features of both whose ids or numbers differ in meaning. Ids may have been added."""

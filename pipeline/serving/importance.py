@@ -33,8 +33,8 @@ def importance(
     task, encoding, random = scorer.task, scorer.encoder.encoding, np.random.default_rng(0)
     if not task.needs_labels:
         raise UserError(
-            f"This model predicts {task.predicts} of whole catalogues, and explain needs one "
-            "that scores labelled rows."
+            "This model was trained on a user-item log, and explain needs one that was trained "
+            "on labelled rows of features."
         )
     sample, read = _sample(encoded, most_rows, random)
     shuffles = min(MOST_SHUFFLES, math.ceil(SHUFFLED_ROWS / len(sample)))

@@ -57,7 +57,10 @@ class Inheritance:
         shapes = {DENSE + name: value.shape for name, value in model.state_dict().items()}
         fitting = {key for key, shape in shapes.items() if checkpoint.shape(key) == shape}
         whole = self._old.encoding.layout == self._new.encoding.layout and fitting == {*shapes}
-        keys |= fitting if whole else {key for key in fitting if shapes[key].numel() == 1}
+        one_label = len(self._new.encoding.targets) == 1  # so a lone number is still its bias
+        keys |= (
+            fitting if whole else {key for key in fitting if shapes[key].numel() == 1 and one_label}
+        )
         with sharded.tables.uncached():
             checkpoint.read_into(region for region in sharded.regions() if region.key in keys)
             sharded.tables.initialise(seed, fresh_rows)
@@ -66,9 +69,7 @@ class Inheritance:
         if len(fresh) > MOST_NAMED:
             fresh[MOST_NAMED:] = [f"{len(fresh) - MOST_NAMED:,} more tables"]
         fresh += ["the dense layers"] * (not keys >= {*shapes})
-        return (
-            f"Started fresh, as the features have changed: {', '.join(fresh)}." if fresh else None
-        )
+        return f"Started fresh, as the columns have changed: {', '.join(fresh)}." if fresh else None
 
 
 def _saved_rows(checkpoint: Checkpoint, stored: StoredTable) -> int:

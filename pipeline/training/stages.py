@@ -76,6 +76,13 @@ def refuse_idle_settings(settings: Settings, stages: list[Stage]) -> None:
                     f"{prefix}.{group}: this model has no such tables. {suggestion(group, groups)}"
                 )
 
+    for key, reason in idle_settings(model).items():
+        if settings.typed(key) and attrgetter(key)(settings) != attrgetter(key)(Settings()):
+            raise UserError(f"{key} has no effect on {settings.model.name}: {reason}.")
+
+
+def idle_settings(model: Model) -> dict[str, str]:
+    """Those that have no effect on it, each with the reason."""
     idle = {
         key: f"it is for {kind}"
         for key, kind in OF_SOME_TASKS.items()
@@ -85,6 +92,4 @@ def refuse_idle_settings(settings: Settings, stages: list[Stage]) -> None:
         idle["train.negatives"] = "its loss is over the whole catalogue. Set model.loss"
     if not list(model.regularised()):
         idle["train.optimizer.l2"] = "it has no weight matrices"
-    for key, reason in idle.items():
-        if settings.typed(key) and attrgetter(key)(settings) != attrgetter(key)(Settings()):
-            raise UserError(f"{key} has no effect on {settings.model.name}: {reason}.")
+    return idle

@@ -8,8 +8,12 @@ from crossfield.pipeline.data.manifest import Dataset, Encoding
 from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.runs import Run
 
-# No weight depends on the first. The others name features, and what they change starts fresh.
-MAY_CHANGE = {"dropout", "widths", "crosses", "cross_size"}
+OF_TRAINING_ALONE = {"dropout", "pair_dropout", "id_dropout", "auxiliary", "log_q", "softmax_items"}
+MAY_CHANGE = OF_TRAINING_ALONE | {
+    "widths",
+    "crosses",
+    "cross_size",
+}  # what these change starts fresh
 
 
 def check_warm_start(settings: Settings, dataset: Dataset) -> None:

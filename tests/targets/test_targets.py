@@ -135,6 +135,12 @@ def test_two_workers_and_a_resume_change_nothing(folder, name):
     assert half["test"]["loss_ratio"] != pytest.approx(whole["test"]["loss_ratio"], rel=1e-3)
 
 
+def test_a_warm_start_gives_no_label_the_tower_of_another(folder, result):
+    swapped = config(folder, dict(reversed(LABELS.items())))
+    start = f"train.init_from={result['run']}", "train.max_steps=1"
+    assert "the dense layers" in train(load_settings(swapped, [*SMALL, *start]))["notes"][0]
+
+
 def test_a_warm_start_goes_on_from_the_earlier_loss(folder, result):
     start = f"train.init_from={result['run']}", "train.max_steps=1", "train.optimizer.lr=1e-9"
     slow = "train.tables.embedding.lr=1e-9", "train.target_weights.bought=2"

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import crossfield
+from crossfield.jobs.training import opening
 from crossfield.pipeline import onednn
 from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.training import trainer
@@ -36,6 +37,12 @@ def test_a_fit_without_validation_takes_one_epoch_unless_told_otherwise(tmp_path
     blind = "data.valid_fraction=0", "data.test_fraction=0", "train.batch_size=1000"
     assert train_on(tmp_path, noise(), *blind)["steps"] == 4
     assert train_on(tmp_path, noise(), *blind, "train.epochs=2")["steps"] == 8
+
+
+def test_a_default_batch_grows_with_the_log(tmp_path, monkeypatch):
+    monkeypatch.setattr(opening, "FEWEST_STEPS", 2)
+    assert train_on(tmp_path, noise(), "train.epochs=1")["steps"] == 4  # 3,200 rows by 1,024
+    assert train_on(tmp_path, noise(), "train.epochs=1", "train.batch_size=512")["steps"] == 7
 
 
 def test_a_weak_model_stands_beside_the_constant_and_a_diverged_one_fails(tmp_path):

@@ -3,6 +3,7 @@ train: # with a stronger L2 or less patience, some models stop before they find 
   epochs: 20
   unvalidated_epochs: 1 # a second pass over sparse ids begins to memorise them
   batch_size: 512
+  largest_batch_size: 65536
   negatives: 1
   patience: 4
   plateau_decay: 0.5
