@@ -27,7 +27,7 @@ def write_rows(file: Path, longest: int, full: bool) -> None:
     random, rows = np.random.default_rng(0), STEPS * SEQUENCE_BATCH
     user, item, *events = (SEQUENCE_IDS ** random.random((2 + longest, rows))).astype(np.int32)
     lengths = random.integers(longest if full else 1, longest + 1, size=rows)
-    history = pl.Series(np.stack(events, 1)).arr.to_list().list.head(pl.Series(lengths))
+    history = [ids[:n].tolist() for ids, n in zip(np.stack(events, 1), lengths, strict=True)]
     columns = {"user": user, "item": item, "history": history}
     pl.DataFrame(columns | {"label": random.integers(2, size=rows)}).write_parquet(file)
 
