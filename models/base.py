@@ -141,5 +141,6 @@ def named_outputs(model: Model, inputs: Inputs) -> Outputs:
     outputs = model(inputs)
     named = {model.features.target.name: outputs} if isinstance(outputs, Tensor) else outputs
     for place, name in enumerate(() if model.training else model.features.amounts):
-        named[name] = named[name] + model.get_buffer("amount_shifts")[place]
+        if name in named:  # a retriever gives vectors, whatever the label
+            named[name] = named[name] + model.get_buffer("amount_shifts")[place]
     return named

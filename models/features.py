@@ -80,7 +80,7 @@ class Features:
     targets: tuple[Target, ...] = (Target(),)
     sequences: tuple[SequenceField, ...] = ()
     vectors: tuple[str, ...] = ()  # fields whose weights are a vector: their lookup projects it
-    of_item: tuple[str, ...] = ()  # the fields and dense inputs that describe the item
+    of_item: tuple[str, ...] = ()  # the fields, sequences and dense inputs that describe the item
     unplaced: tuple[str, ...] = ()  # those not known to describe either the item or the user
 
     def require_towers(self) -> None:

@@ -43,7 +43,8 @@ class TwoTower(Retriever):
         super().__init__(features, settings)
         check_temperature(settings.temperature)
         features.require_towers()
-        reads_id = not features.sequences if settings.user_id is None else settings.user_id
+        has_history = any(s.name not in features.of_item for s in features.sequences)
+        reads_id = not has_history if settings.user_id is None else settings.user_id
         fields = tuple(field for field in features.fields if reads_id or field != self.user)
         self.tables = {"vectors": settings.table(fields)}
         self.user_tower, self.item_tower = Tower(self, of_item=False), Tower(self, of_item=True)

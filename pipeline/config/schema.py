@@ -264,21 +264,39 @@ class Schema(Section):
     def towers(self) -> dict[str, Tower]:
         """The side of each feature whose side is known.
 
-        A sequence and a part of the time are the user's. What a sequence lists beside the item
-        is the item's.
+        A part of the time is the user's, and what a sequence lists beside the item is the item's.
+        A side file's column and a built sequence follow their key. Other sequences are the user's.
         """
-        by_role: dict[str, Tower] = {"user": "user", "sequence": "user", "item": "item"}
+        by_role: dict[str, Tower] = {"user": "user", "item": "item"}
         own = {name: c.tower or by_role.get(c.role) for name, c in self.columns.items()}
-        for side in self.side_files.values():
-            for name, column in self.columns.items():
-                if (column.source or name) in side.gives:
-                    own[name] = own[name] or own[side.key]
-        for name, column in self.columns.items():
-            if column.source == self.time and column.source:
-                own[name] = own[name] or "user"
-            if {*column.of} & {*self.named("item")}:
-                own |= {of: own[of] or "item" for of in column.of if of in own}
-        return {name: tower for name in self.named(*FEATURE_ROLES) if (tower := own[name])}
+        keys = {
+            name: side.key
+            for side in reversed(self.side_files.values())
+            for name, column in self.columns.items()
+            if (column.source or name) in side.gives
+        }
+        keys |= {name: column.by for name, column in self.columns.items() if column.by}
+        listing = [lists for lists in self.sequences.values() if {*lists} & {*self.named("item")}]
+
+        def side_of(name: str, *followed: str) -> Tower | None:
+            if name not in own or name in followed:
+                return None
+            if tower := own[name] or side_of(keys.get(name, name), name, *followed):
+                return tower
+            if self.time and self.columns[name].source == self.time:
+                return "user"
+            return "item" if any(name in lists for lists in listing) else None
+
+        found = {name: side_of(name) for name in self.named(*FEATURE_ROLES)}
+        for name, lists in self.sequences.items():
+            found |= dict.fromkeys(found.keys() & lists.values(), found[name] or "user")
+        return {name: tower for name, tower in found.items() if tower}
+
+    def histories_of(self, item: str) -> dict[str, dict[str, str]]:
+        """The `sequences` that list a user's values of this column, which is taken as the item."""
+        column = self.columns[item].model_copy(update={"role": "item"})
+        towers = self.model_copy(update={"columns": self.columns | {item: column}}).towers
+        return {n: of for n, of in self.sequences.items() if item in of and towers[n] == "user"}
 
     @property
     def never_empty(self) -> list[str]:

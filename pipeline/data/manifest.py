@@ -176,6 +176,12 @@ class Encoding(Sealed):
         ]
 
     @property
+    def id_columns(self) -> dict[str, str]:
+        """By feature, the shard column whose ids are counted: of a sequence, its first."""
+        fields = {field.name: f"ids/{field.name}" for field in self.fields}
+        return fields | {sequence.name: sequence.columns[0] for sequence in self.sequences}
+
+    @property
     def ids_per_row(self) -> dict[str, float]:
         """By a model's field: the mean over the training rows."""
         events = {f"{s.name}/{of}": s.mean_length for s in self.sequences for of in s.of}
@@ -203,6 +209,7 @@ class Encoding(Sealed):
         every = (*fields.values(), *(mean for sequence in sequences for mean in sequence.means))
         towers = self.raw.towers
         items = tuple(name for name in towers if towers[name] == "item")
+        items += tuple(mean.name for s in sequences if s.name in items for mean in s.means)
         unplaced = tuple(
             name for name in dict.fromkeys([*fields, *self.dense]) if name not in towers
         )

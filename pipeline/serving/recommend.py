@@ -65,7 +65,7 @@ class Recommender:
         for start in range(0, len(names) or 1, TILE_USERS):
             ids = self._numbers[user].find(some := names[start : start + TILE_USERS])
             best = self._best(self._task.side(user, ids), self._seen[ids], top)
-            yield self._frame(some, ids >= FIRST_ID, best)
+            yield self._frame(some, self._task.knows(ids), best)
 
     def from_history(self, items: Iterable[object], top: int) -> tuple[pl.DataFrame, int]:
         """For someone with these items, oldest first; and how many unknown ones were skipped."""

@@ -29,7 +29,7 @@ class TwoStage:
         self._recommender = Recommender(model.scorer, indexed=not model.fresher_files)
         self.ranking = ranker and Ranking(model, ranker)
         self._candidates = candidates
-        items = self.recommend(ToRecommend("", None, 1, {}))["items"]
+        items = self.recommend(ToRecommend("anyone", None, 1, {}))["items"]
         with contextlib.suppress(UserError):  # some models take no history
             self.recommend(ToRecommend(None, items, 1, {}))
         if ranker:
@@ -63,6 +63,7 @@ class Ranking:
         if self._item.key is None:
             [item] = model.encoder.schema.named("item")
             raise UserError(f"The ranker has no column {item}, so it cannot tell items apart.")
+        self._histories = self._schema.histories_of(self._item.key)
         known = {self._user.key, self._item.key, *self._user.features, *self._item.features}
         self.from_shared = [name for name in required if name not in known]
 
@@ -77,17 +78,16 @@ class Ranking:
         return self._ranker.score(ToScore(rows, shared | self._named(request.shared)))[0]
 
     def _sequences(self, history: list[Any]) -> Row:
-        """Each of the ranker's sequences of items, with what it lists beside them."""
+        """Each of the ranker's sequences of the user's items, with what it lists beside them."""
         lists: Row = {}
         item = self._item.key
         assert item
-        for name, columns in self._schema.sequences.items():
-            if item in columns:
-                events = history[-self._schema.columns[name].max_length :]
-                keys = {item: canonical_ids(events, self._schema, item)}
-                joined = join_side_files(keys, self._schema, [*columns])
-                known = self._item.columns(events) | {n: of.to_list() for n, of in joined.items()}
-                lists |= {to: known.get(of, [None] * len(events)) for of, to in columns.items()}
+        for name, columns in self._histories.items():
+            events = history[-self._schema.columns[name].max_length :]
+            keys = {item: canonical_ids(events, self._schema, item)}
+            joined = join_side_files(keys, self._schema, [*columns])
+            known = self._item.columns(events) | {n: of.to_list() for n, of in joined.items()}
+            lists |= {to: known.get(of, [None] * len(events)) for of, to in columns.items()}
         return lists
 
     def _named(self, shared: Row) -> Row:

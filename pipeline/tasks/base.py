@@ -104,10 +104,11 @@ class Task:
         names = [target.name for target in model.features.targets]
         if len(names) > 1 and not model.several_targets:
             able = [name for name in MODELS if model_class(name).several_targets]
+            others = " ".join(f"data.columns.{name}=ignored" for name in names[1:])
             raise UserError(
                 f"This model predicts one label, and the data have {len(names)}: "
                 f"{', '.join(names)}. Set model.name to one of {', '.join(able)}, "
-                f"or keep one label, as with data.columns.{names[-1]}=ignored."
+                f"or keep one label, as with {others}."
             )
 
     def epochs(self, source: Training) -> Epochs:

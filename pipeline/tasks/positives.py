@@ -34,6 +34,7 @@ class PositivesTask(LogTask, ClickTask):
             model.features.require_towers()
         except ValueError as error:
             raise UserError(f"The log has only positives, so to draw negatives {error}") from error
+        self.refuse_histories_of_items()
 
     def epochs(self, source: Training) -> Epochs:
         # Held-out items can be drawn: sparing them would tell the model which they are.
@@ -81,8 +82,8 @@ class PositivesTask(LogTask, ClickTask):
         weights = torch.from_numpy((slots == 0) | (unseen.counts[users] > 0)) / (1 + count)
         return replace(
             own,
-            bags=own.bags
-            | {name: bag for name, bag in drawn.bags.items() if name in features.of_item},
+            bags=own.bags | {n: bag for n, bag in drawn.bags.items() if n in features.of_item},
+            gaps=own.gaps | {n: gaps for n, gaps in drawn.gaps.items() if n in features.of_item},
             dense=torch.where(of_item, drawn.dense, own.dense),
             labels={features.target.name: torch.from_numpy(slots == 0).float()},
             weights=weights if batch.weights is None else weights * batch.weights[rows],

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
@@ -89,6 +90,10 @@ class SequentialTask(RetrievalTask):
         own = torch.tensor(ids, dtype=torch.long)
         users, items = (own, NOTHING) if field == self.model.user else (NOTHING, own)
         return self._histories(users, self._stored[0][users + 1], items)
+
+    def knows(self, users: Ids) -> NDArray[np.bool_]:
+        """One whose id was kept from an earlier data set may have no event in this one."""
+        return self._lines.starts[users + 1] > self._lines.starts[users]
 
     def stranger(self, items: pl.Series) -> Batch:
         """Its events are taken to be as far apart as the log's usually are."""

@@ -11,13 +11,13 @@ from torch import Tensor
 
 from crossfield.models.base import Outputs
 from crossfield.models.features import Bag, Field
-from crossfield.models.retrieval.base import ITEMS, QUERIES
+from crossfield.models.retrieval.base import ITEMS, QUERIES, Retriever
 from crossfield.pipeline.data.batch import Batch
 from crossfield.pipeline.data.chance import uniform
 from crossfield.pipeline.data.manifest import FIRST_ID, UNSEEN_ID
 from crossfield.pipeline.data.user_item.catalogue import Catalogue
 from crossfield.pipeline.data.user_item.interactions import Ids, Pairs
-from crossfield.pipeline.tasks.base import Epochs, Forward, Rows, Training
+from crossfield.pipeline.tasks.base import Epochs, Forward, Rows, TaskContext, Training
 from crossfield.pipeline.tasks.retrieval import (
     LOG_CHANCES,
     QUERIES_A_CALL,
@@ -28,6 +28,10 @@ from crossfield.pipeline.tasks.softmax import from_all_workers, softmax_loss
 
 
 class TwoTowerTask(RetrievalTask):
+    def __init__(self, model: Retriever, context: TaskContext) -> None:
+        super().__init__(model, context)
+        self.refuse_histories_of_items()
+
     def epochs(self, source: Training) -> Epochs:
         rows, item = super().epochs(source), self.model.item
         taken = Pairs.of_splits(source.dataset, source.splits).items
@@ -67,8 +71,7 @@ class TwoTowerTask(RetrievalTask):
 
     def stranger(self, items: pl.Series) -> Batch:
         item, schema = self.model.item, self.encoder.schema
-        listing = [lists for lists in schema.sequences.values() if item.name in lists]
-        if not listing:
+        if not (listing := schema.histories_of(item.name).values()):
             return super().stranger(items)
         events = self._catalogues[item].frame(self._catalogues[item].find(items))
         user = self._catalogues[self.model.user].frame(np.array([UNSEEN_ID]))

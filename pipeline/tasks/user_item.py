@@ -5,12 +5,14 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 import torch
+from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from crossfield.models.collaborative.user_item import UserItemModel
 from crossfield.models.features import Bag, Features, Field
 from crossfield.pipeline.data.batch import Batch
 from crossfield.pipeline.data.encoder import Encoder
+from crossfield.pipeline.data.manifest import FIRST_ID
 from crossfield.pipeline.data.user_item.interactions import Ids, Interactions, Pairs, pattern
 from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.tasks.base import Task, Training
@@ -36,6 +38,16 @@ class LogTask(Task):
         """True for these pairs and those of the training split, whatever their ratings."""
         return pattern(trained) + pattern(self.interactions.ratings)
 
+    def refuse_histories_of_items(self) -> None:
+        """An item's stored history holds its held-out rows, which would give the answer away."""
+        for sequence in self.context.encoding.sequences:
+            if sequence.by and sequence.name in self.model.features.of_item:
+                raise UserError(
+                    f"{sequence.name} is built by {sequence.by}, so it describes the item. This "
+                    "model sets a row against other items, whose histories at the row's time it "
+                    f"does not have. Set data.columns.{sequence.name}=ignored."
+                )
+
     def keep_only_what_scoring_needs(self) -> None:
         """Recommending needs to know which items a user has seen, and few models the ratings."""
         pairs = self.interactions
@@ -55,6 +67,10 @@ class UserItemTask(LogTask):
     def values(self, field: Field) -> pl.Series:
         """The text of each user or item that `side` knows, by its number."""
         return pl.Series(self.encoder.values(field.name))
+
+    def knows(self, users: Ids) -> NDArray[np.bool_]:
+        """Whether the model has anything to go by for each of these users."""
+        return users >= FIRST_ID
 
     def stranger(self, items: pl.Series) -> Batch:
         """As `side`, for someone who is known only by these items, oldest first."""

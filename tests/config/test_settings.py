@@ -7,9 +7,31 @@ import pytest
 
 from crossfield.jobs.cli import COMMANDS
 from crossfield.pipeline.config.load import load_settings, preset_names
+from crossfield.pipeline.config.schema import Schema
 from crossfield.pipeline.embedding import installation
 from crossfield.pipeline.errors import UserError
 from tests.support import train_small
+
+
+def test_a_feature_is_on_the_side_of_its_key():
+    listed = {"role": "sequence", "of": "item"}
+    columns = {
+        "recent": {"role": "sequence", "of": ["item", "shop", "hour"], "by": "user"},
+        "sold": listed | {"by": "shop"},
+        "related": listed,
+        "related_towns": {"role": "sequence", "of": "town", "beside": "related"},
+        "cart": listed,
+        "hour": {"role": "categorical", "source": "time", "part": "hour"},
+    } | {"user": "user", "item": "item", "time": "time", "shop": "categorical"}
+    sides = {
+        key: {"path": f"{key}.csv", "key": key, "columns": [key, given]}
+        for key, given in (("shop", "town"), ("item", "related"))
+    }
+    schema = Schema(columns=columns | {"town": "categorical"}, side_files=sides)
+    assert schema.towers == dict.fromkeys(["user", "recent", "cart", "hour"], "user") | (
+        dict.fromkeys(["item", "shop", "town", "sold", "related", "related_towns"], "item")
+    )
+    assert [*schema.histories_of("item")] == ["recent", "cart"]
 
 
 def test_later_layers_win_and_each_has_settings_by_model(tmp_path):

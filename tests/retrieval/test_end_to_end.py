@@ -101,6 +101,15 @@ def test_an_item_that_only_the_side_file_has_is_recommended_from_its_features(re
     assert len(model.embeddings("item")) == RING + 1
 
 
+def test_a_user_who_has_no_event_in_the_new_data_gets_popular_items(results, tmp_path):
+    settings = recipe(
+        tmp_path, "sasrec", f"data.vocabulary_from={results['sasrec']['run']}", "train.max_steps=1"
+    )
+    walks().filter(pl.col("user") != "u3").write_csv(tmp_path / "log.csv")
+    found = crossfield.load(train(settings)["run"]).recommend(["u3", "u4"], top=1)
+    assert found["source"].to_list() == ["popular", "model"]
+
+
 def test_similar_items_are_the_nearest_of_the_embeddings(results, tmp_path):
     run = results["sasrec"]["run"]
     command("embeddings", run, "--field", "item", "--out", tmp_path / "items.parquet")
@@ -196,6 +205,13 @@ def test_a_large_catalogues_export_recommends_from_its_index(tmp_path, monkeypat
     both = indexed.recommend(top=20).join(exact.recommend(top=20), ["user", "item"])
     assert indexed._recommender._index and len(both) > 0.95 * 50 * 20
     np.testing.assert_allclose(both["score"], both["score_right"], atol=1e-5)
+
+
+def test_an_amount_beside_the_log_changes_nothing(results, tmp_path):
+    settings = recipe(tmp_path, "sasrec", "data.columns.seconds={role: label, amount: true}")
+    log = pl.read_csv(tmp_path / "log.csv")
+    log.with_columns(seconds=pl.int_range(pl.len()) % 9).write_csv(tmp_path / "log.csv")
+    assert train(settings)["test"] == pytest.approx(results["sasrec"]["test"], abs=0.01)
 
 
 def test_rows_that_are_no_positives_are_refused(tmp_path):

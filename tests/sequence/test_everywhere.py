@@ -8,7 +8,7 @@ import crossfield
 from crossfield.jobs.training.job import train
 from crossfield.pipeline.config.load import load_settings
 from crossfield.pipeline.errors import UserError
-from tests.sequence.logs import log_settings
+from tests.sequence.logs import COLUMNS, log_settings
 from tests.support import resume_on_ranks, train_on_ranks, trainer_scores
 from tests.user_item.logs import Posed
 
@@ -33,6 +33,27 @@ def test_two_workers_and_a_resumed_run_agree_with_one(tmp_path):
     begun = train(log_settings(tmp_path, *recipe))
     resumed = resume_on_ranks(begun["run"], 2, "train.epochs=2")
     assert resumed["valid"] == pytest.approx(alone["valid"], abs=1e-3)
+
+
+def test_twins_of_equal_time_do_not_give_away_labels_that_are_noise(tmp_path):
+    """The control has each second twin a moment later, where its history holds the answer."""
+    random, count = np.random.default_rng(0), 1500
+    first = pl.DataFrame(
+        {"label": random.integers(2, size=count), "user": range(count), "time": range(count)}
+    ).with_columns(pl.col("time") * 2, item=pl.lit("i"))
+    columns = {name: COLUMNS[name] for name in ("label", "user", "item", "time")} | {
+        "user": "group",
+        "recent": COLUMNS["recent"] | {"of": "item"},
+    }
+
+    def auc(delay):
+        log = pl.concat([first, first.with_columns(pl.col("time") + delay)])
+        data = {"path": log, "columns": columns, "split": "time", "test_fraction": 0.4}
+        config = {"workdir": tmp_path, "data": data, "tracking": {"enabled": False}}
+        recipe = "model.name=din", *SMALL, "train={batch_size: 64, epochs: 1, precision: fp32}"
+        return crossfield.train(config, *recipe)["test"]["auc"]
+
+    assert auc(0) == pytest.approx(0.5, abs=0.05) and auc(1) > 0.7
 
 
 def positives(folder, *overrides, **columns):
@@ -66,6 +87,24 @@ def test_a_negative_is_an_unseen_item_with_its_own_features(tmp_path):
     assert len({*zip(items, shops, batch.dense[:, 0].tolist(), strict=True)}) == len({*items})
     lengths = batch.bags["recent/item"].lengths.view(64, 4)
     assert lengths.any() and (lengths == lengths[:, :1]).all()
+
+
+def test_a_negative_has_its_own_items_list(tmp_path):
+    side = "data.side_files.items={path: items.csv, key: item, columns: [item, related]}"
+    lines = (f"i{item},{'|'.join([f'i{item}'] * (1 + item % 3))}\n" for item in range(120))
+    (tmp_path / "items.csv").write_text("item,related\n" + "".join(lines))
+    related = {"role": "sequence", "of": "item"}
+    batch = next(Posed(positives(tmp_path, "model.name=din", side, related=related)).batches(0, 0))
+    ids, lengths, _ = batch.bags["related/item"]
+    assert ids.equal(batch.bags["item"].ids.repeat_interleave(lengths))
+    assert batch.gaps["related"].tolist() == [g for n in lengths for g in range(n, 0, -1)]
+
+
+@pytest.mark.parametrize(("model", "by"), [("din", "item"), ("two_tower", "shop")])
+def test_a_history_of_the_item_is_refused_where_it_would_give_the_item_away(tmp_path, model, by):
+    fans = {"role": "sequence", "of": "user", "by": by}
+    with pytest.raises(UserError, match=f"fans is built by {by}, so it describes the item"):
+        Posed(positives(tmp_path, f"model.name={model}", fans=fans))
 
 
 def test_a_log_of_positives_trains_a_click_model_on_two_workers(tmp_path):

@@ -107,6 +107,7 @@ def test_recommendations_are_the_recommenders_and_need_no_file(runs, tmp_path):
             {},
             {"user": "u1", "history": ["i1"]},
             {"user": ["u1"]},
+            {"user": ""},
             {"user": "u1", "top": 0},
             {"user": "u1", "top": "3"},
             {"user": "u1", "tops": 3},
