@@ -161,7 +161,7 @@ class Encoder:
             if sequence.name not in self._histories:
                 events = stored_events(sequence, (self.folder / name for name in sequence.files))
                 if added := self._added.get(sequence.name):
-                    events = merged(events, pl.concat(added, rechunk=True))
+                    events = merged(events, pl.concat(added, rechunk=True), self.schema.joined)
                 self._histories[sequence.name] = History(sequence, events, self.ids)
         times = frame[self.schema.time].to_numpy()
         stored = self._histories[sequence.name].before(frame[sequence.by], times)

@@ -72,11 +72,16 @@ def stored_events(sequence: EncodedSequence, files: Iterable[Location]) -> pl.Da
     return pl.concat([nothing, *(pl.DataFrame(read_table(file)) for file in files)], rechunk=True)
 
 
-def merged(stored: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
-    """An event that both have, as when the same day is read again, counts once."""
+def merged(stored: pl.DataFrame, new: pl.DataFrame, joined: Iterable[str]) -> pl.DataFrame:
+    """An event that both have, as when the same day is read again, counts once.
+
+    The `joined` columns may have changed with their side file, so the others tell events apart.
+    """
     if stored.is_empty():
         return new
-    own = stored.join(new, stored.columns, "anti", nulls_equal=True, maintain_order="left")
+    values = {*stored.columns} - {"key", "time"}
+    same = ["key", "time", *(values - {f"value/{name}" for name in joined} or values)]
+    own = stored.join(new, same, "anti", nulls_equal=True, maintain_order="left")
     return pl.concat([own, new], rechunk=True)
 
 

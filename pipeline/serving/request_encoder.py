@@ -130,7 +130,7 @@ class _Part:
         self, encoder: Encoder, names: set[str], keys: dict[str, str], lookups: Lookups | None
     ) -> None:
         self._encoder = narrowed(encoder, names)
-        self._fields = tuple(field.name for field in self._encoder.encoding.fields)
+        self._counted = self._encoder.encoding.id_columns
         self._keys = {name: key for name, key in keys.items() if name in names}
         self._quick = PlainColumns(lookups, self._keys) if lookups else None
 
@@ -145,9 +145,9 @@ class _Part:
         # Read apart, since how a cell is read may depend on the rest of its column.
         frames = [read_keyed(rows, self._keys, self._encoder.schema) for rows in lists]
         inputs = inputs_of(self._encoder.encode(pl.concat(frames)), self._encoder.encoding)
-        ids = [inputs[f"ids/{name}"] for name in self._fields]
+        ids = [inputs[column] for column in self._counted.values()]
         unseen = np.array([np.count_nonzero(of == UNSEEN_ID) for of in ids], int)
-        return inputs, (self._fields, np.array([*map(len, ids)], int), unseen)
+        return inputs, (tuple(self._counted), np.array([*map(len, ids)], int), unseen)
 
 
 def narrowed(encoder: Encoder, names: set[str]) -> Encoder:

@@ -23,11 +23,10 @@ class UnseenCounts:
     @classmethod
     def of(cls, encoded: pa.Table, encoding: Encoding) -> UnseenCounts:
         counts = cls(encoded.num_rows)
-        for each in encoding.fields:
-            column = encoded[f"ids/{each.name}"]
-            ids = pl.Series(column if each.pooling == "one" else pc.list_flatten(column))
-            counts.values[each.name] = len(ids)
-            counts.unseen[each.name] = int((ids == UNSEEN_ID).sum())
+        for name, stored in encoding.id_columns.items():
+            column = encoded[stored]
+            ids = pl.Series(pc.list_flatten(column) if pa.types.is_list(column.type) else column)
+            counts.values[name], counts.unseen[name] = len(ids), int((ids == UNSEEN_ID).sum())
         return counts
 
     def add(self, other: UnseenCounts) -> None:

@@ -12,6 +12,7 @@ from crossfield.pipeline.data.manifest import SPLITS
 from crossfield.pipeline.data.prepare import partitions
 from crossfield.pipeline.data.raw.canonical import canonical_frame
 from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.serving.unseen import UnseenCounts
 from tests.prepare.support import (
     ALL_TRAIN,
     prepare_rows,
@@ -143,6 +144,14 @@ def test_a_row_to_score_may_carry_its_lists(monday):
         found.scored([row | {"recent": "x"}])
 
 
+def test_a_lists_unseen_values_are_counted(monday):
+    found, log, _ = monday
+    common = found.vocabularies["item"][0][0]
+    frame = found.frame([log[0] | {"recent": f"{common}|x|y|z", "recent_shop": "s1|s1|s1|s1"}])
+    counts = UnseenCounts.of(found.encoder.encode(frame), found.encoder.encoding)
+    assert counts.rates()["recent"] == 0.75
+
+
 def test_rows_to_evaluate_join_the_stored_events_and_count_once(monday):
     found, log, newest = monday
     again = [row for row in log if row["t"] >= 1_700_000_028]
@@ -166,6 +175,17 @@ def test_the_next_day_goes_on_from_the_stored_events(monday, tmp_path, extend):
             assert tuesday.rows[n] == naive(tuesday, row, whole)
     later = [row | {"t": 1_700_000_099} for row in log[:30]]
     assert tuesday.scored(later) == [naive(tuesday, row, whole) for row in later]
+
+
+def test_an_event_counts_once_though_its_side_file_has_changed(tmp_path):
+    rows = [{"y": n % 2, "n": n, "user": "u", "item": "ab"[n % 2], "t": n // 2} for n in range(4)]
+    side = {"items": {"path": "items.csv", "key": "item", "columns": ["item", "shop"]}}
+    data, columns = {"side_files": side, **ALL_TRAIN}, LOG | {"recent": RECENT}
+    for day, shop in (("monday", ""), ("tuesday", "s")):
+        write_csv(tmp_path / day / "items.csv", [{"item": item, "shop": shop} for item in "ab"])
+        dataset = prepare_rows(tmp_path / day, rows, columns, **data)
+        data["vocabulary_from"] = str(dataset.folder)
+    assert read_split(dataset, "train")["ids/recent/shop"] == [[], [], [2, 2], [2, 2]]
 
 
 def test_lists_in_the_row_or_a_side_file_share_their_columns_vocabulary(tmp_path):

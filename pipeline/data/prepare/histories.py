@@ -86,7 +86,7 @@ class _Builder:
         carried, new = (
             events.filter(side).drop("counts", "chunk", "row") for side in (is_carried, ~is_carried)
         )
-        events = merged(carried, new)
+        events = merged(carried, new, self.encoder.schema.joined)
         history = History(self.sequence, events, self.encoder.ids)
         keys, times, places = rows["key"], rows["time"].to_numpy(), rows["row"].to_numpy()
         answers = (

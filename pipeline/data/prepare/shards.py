@@ -98,8 +98,7 @@ class _ShardWriter:
     def _tally(self, table: pa.Table, columns: dict[str, pa.Array]) -> dict[str, Any]:
         tally: dict[str, Any] = {"ids": {}, "values": {}, "missing": {}, "unseen": {}}
         tally["targets"] = {t.name: targets.summarise(table, t) for t in self.encoding.targets}
-        stored = {field.name: f"ids/{field.name}" for field in self.encoding.fields}
-        stored |= {sequence.name: sequence.columns[0] for sequence in self.encoding.sequences}
+        stored = self.encoding.id_columns
         for name in dict.fromkeys([*stored, *self.encoding.dense, *self.encoding.vectors]):
             empty = 0
             if name in self.encoding.vectors:
