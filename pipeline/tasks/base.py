@@ -111,6 +111,11 @@ class Task:
                 f"or keep one label, as with {others}."
             )
 
+    @classmethod
+    def idle_for(cls, model: Model) -> dict[str, str]:
+        """Those of `reads` that the model's own settings switch off, each with the reason."""
+        return {}
+
     def epochs(self, source: Training) -> Epochs:
         loader = Loader(source.dataset, source.splits, *source.share)
         kept = self.context.encoding.negative_rate

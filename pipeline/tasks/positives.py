@@ -10,7 +10,6 @@ import torch
 from crossfield.models.base import Model
 from crossfield.pipeline.data.batch import Batch
 from crossfield.pipeline.data.chance import uniform
-from crossfield.pipeline.data.encoder import Encoder
 from crossfield.pipeline.data.manifest import SPLITS
 from crossfield.pipeline.data.user_item.catalogue import Catalogue
 from crossfield.pipeline.data.user_item.unseen import Unseen
@@ -60,7 +59,7 @@ class PositivesTask(LogTask, ClickTask):
 
     @cached_property
     def _catalogue(self) -> Batch:
-        items = Catalogue(Encoder(self.context.folder, self.context.encoding), "item")
+        items = Catalogue(self.encoder, "item")
         return Batch.from_arrow(items.encoded(np.arange(self._item.size)), self.model.features)
 
     def _with_negatives(

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from crossfield.models.base import Outputs
+from crossfield.models.base import Model, Outputs
 from crossfield.models.features import Bag, Field
 from crossfield.models.retrieval.base import ITEMS, QUERIES
 from crossfield.models.retrieval.sequential import SequentialModel
@@ -35,6 +35,11 @@ NOTHING = torch.empty(0, dtype=torch.long)
 class SequentialTask(RetrievalTask):
     model: SequentialModel
     reads = ("train.negatives", *RetrievalTask.reads)
+
+    @classmethod
+    def idle_for(cls, model: Model) -> dict[str, str]:
+        idle = {"train.negatives": "its loss is over the whole catalogue. Set model.loss"}
+        return idle if model.settings.loss == "softmax" else {}
 
     def epochs(self, source: Training) -> Epochs:
         """A step has the windows that end among its rows, so their number varies a little."""

@@ -24,6 +24,10 @@ class LogTask(Task):
     scores_from_ratings = False  # whether an export must hold the training ratings
 
     @cached_property
+    def encoder(self) -> Encoder:
+        return Encoder(self.context.folder, self.context.encoding)
+
+    @cached_property
     def interactions(self) -> Interactions:
         return Interactions.read(self.context.folder)
 
@@ -59,10 +63,6 @@ class UserItemTask(LogTask):
     """Its model can rank a whole catalogue."""
 
     model: UserItemModel
-
-    @cached_property
-    def encoder(self) -> Encoder:
-        return Encoder(self.context.folder, self.context.encoding)
 
     def values(self, field: Field) -> pl.Series:
         """The text of each user or item that `side` knows, by its number."""

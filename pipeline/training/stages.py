@@ -83,13 +83,11 @@ def refuse_idle_settings(settings: Settings, stages: list[Stage]) -> None:
 
 def idle_settings(model: Model) -> dict[str, str]:
     """Those that have no effect on it, each with the reason."""
+    task = task_class(model)
     idle = {
-        key: f"it is for {kind}"
-        for key, kind in OF_SOME_TASKS.items()
-        if key not in task_class(model).reads
+        key: f"it is for {kind}" for key, kind in OF_SOME_TASKS.items() if key not in task.reads
     }
-    if getattr(model.settings, "loss", None) == "softmax":
-        idle["train.negatives"] = "its loss is over the whole catalogue. Set model.loss"
+    idle |= task.idle_for(model)
     if not list(model.regularised()):
         idle["train.optimizer.l2"] = "it has no weight matrices"
     return idle

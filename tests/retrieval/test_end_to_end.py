@@ -214,6 +214,11 @@ def test_an_amount_beside_the_log_changes_nothing(results, tmp_path):
     assert train(settings)["test"] == pytest.approx(results["sasrec"]["test"], abs=0.01)
 
 
+def test_negatives_are_refused_beside_a_softmax_over_the_catalogue(tmp_path):
+    with pytest.raises(UserError, match="negatives has no effect on sasrec: its loss is over"):
+        train(recipe(tmp_path, "sasrec", "train.negatives=7"))
+
+
 def test_rows_that_are_no_positives_are_refused(tmp_path):
     settings = recipe(tmp_path, "sasrec", "data.columns.clicked=label")
     walks().with_columns(clicked=pl.int_range(pl.len()) % 2).write_csv(tmp_path / "log.csv")
