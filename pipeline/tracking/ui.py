@@ -23,15 +23,17 @@ MAIN_SCORES = (
     r"|test/logloss|test/targets/.+/(auc|rmse)"
 )
 FACTS = ["tags.`model`", "tags.`label`", "attributes.`Dataset`"]
+WIDTHS = {"attributes.`Run Name`": 270, "tags.`label`": 130}  # pixels
+CURVES = ["valid", "train", "valid_best"]  # in this order; every other split's metrics are bars
 SECONDS_BETWEEN_CHECKS = 10  # for runs whose jobs have died
 
 # MLflow opens on pages about language models, lists runs folded and without metrics, and sorts
 # charts by name, so that the test's bars hide the curves. This sets other defaults in the browser's
-# storage, and leaves alone whatever the user has chosen there.
-OPENING_SCRIPT = """({experiment, columns, parents, metrics}) => {
+# storage, and leaves alone whatever the user has chosen there. Each column is added only once.
+OPENING_SCRIPT = """({experiment, columns, widths, parents, metrics, curves}) => {
   const curvesFirst = (metrics) => {
     const names = new Set(metrics.map((name) => name.replace(/\\/[^/]*$/, "")).sort());
-    const rank = (name) => ["valid_best", "test"].indexOf(name.split("/")[0]);
+    const rank = (name) => (curves.indexOf(name.split("/")[0]) + 1) || curves.length + 1;
     names.delete("system");
     return {
       isAccordionReordered: true,
@@ -44,10 +46,13 @@ OPENING_SCRIPT = """({experiment, columns, parents, metrics}) => {
   localStorage["mlflow.assistant.fab.autoOpenedOnFirstLoad_v1"] ??= "true";
   const key = `MLflowLocalStorage-1.1-ExperimentPage-["${experiment}"]-ReactComponentState`;
   const view = JSON.parse(localStorage[key] ?? "{}");
-  if (!view.selectedColumns?.length) view.selectedColumns = columns;
+  const offered = JSON.parse(localStorage[`${key}-offered`] ?? "[]");
+  const added = columns.filter((column) => !offered.includes(column));
+  localStorage[`${key}-offered`] = JSON.stringify([...offered, ...added]);
+  view.selectedColumns = [...new Set([...(view.selectedColumns ?? []), ...added])];
   if (!view.compareRunSections) Object.assign(view, curvesFirst(metrics));
   view.columnOrder ??= ["attributes.`Run Name`", ...columns];
-  view.columnWidths ??= {"attributes.`Run Name`": 320};
+  view.columnWidths ??= widths;
   view.runsExpanded = {...parents, ...view.runsExpanded};
   localStorage[key] = JSON.stringify(view);
   location.hash ||= `/experiments/${experiment}/runs`;
@@ -110,7 +115,8 @@ def serve_ui(workdir: str, port: int, on_ready: Callable[[str], None]) -> None:
     @app.after_request
     def open_on_runs(response: flask.Response) -> flask.Response:
         if flask.request.path == "/" and response.status_code == 200:
-            view = json.dumps(_first_view(store)).replace("<", "\\u003c")
+            defaults = _first_view(store) | {"widths": WIDTHS, "curves": CURVES}
+            view = json.dumps(defaults).replace("<", "\\u003c")
             script = f"<script>({OPENING_SCRIPT})({view})</script>{NO_ASSISTANT}</head>"
             response.direct_passthrough = False
             response.set_data(response.get_data().replace(b"</head>", script.encode(), 1))
