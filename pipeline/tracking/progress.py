@@ -89,17 +89,17 @@ class _Display:
         )
 
     def _working(self, event: Working) -> None:
-        if not event.done:
+        if event.done in (0, event.total):
             self._began.pop(event.what, None)
+        if event.done == event.total:
+            self.clear()
+            return
         speed = self._speed(event.what, event.done)
         unit, size = ("MB", 1e6) if event.unit == "bytes" else (event.unit, 1)
         status = f"{event.done / size:,.0f} {unit}" if event.done else ""
         if speed >= size:
             status += f"  {speed / size:,.0f} {unit}/s"
         self._advance(event.what, event.done, event.total, status)
-        if event.done == event.total:
-            del self._began[event.what]
-            self.clear()
 
     def _speed(self, activity: str, done: int) -> float:
         now = time.monotonic()

@@ -38,3 +38,12 @@ def test_a_terminal_gets_bars_and_no_text_is_markup(capsys, monkeypatch):
     assert not out and "━" in err and "1,000 rows/s" in err
     assert "Reading [/red] day_[0].tsv" in err
     assert "column [bold]:smile: from s3://bucket" in err
+
+
+def test_the_end_of_a_slow_validation_is_no_count_of_rows(capsys, monkeypatch):
+    monkeypatch.setenv("TTY_COMPATIBLE", "0")
+    monkeypatch.setattr(progress, "SECONDS_BETWEEN_LINES", 0)
+    with progress.progress_display() as show:
+        show(Working("Validating"))
+        show(Working("Validating", 1, 1))
+    assert capsys.readouterr().err == "Validating\n"
