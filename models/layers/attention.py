@@ -9,6 +9,8 @@ from torch.nn import functional
 from crossfield.models.events import Events
 from crossfield.models.layers.mlp import MLP, BatchNorm, Score, linear
 
+STEEPEST = 32  # of the units' first slopes: new vectors are short, and their products tiny
+
 
 class Dice(nn.Module):
     """p z + (1 − p) α z, where p = σ(z, standardised for each unit over the batch)"""
@@ -31,13 +33,21 @@ def dice_mlp(
 
 
 class TargetAttention(nn.Module):
-    """w_t = MLP([e_t; q; e_t − q; e_t * q]): the events and [B, D] → [N]."""
+    """w_t = MLP([e_t; q; e_t − q; e_t * q]): the events and [B, D] → [N].
+
+    It starts as a rising function of <e_t, q>. From random weights, it takes far more rows to
+    learn that an event resembles its candidate.
+    """
 
     def __init__(self, width: int, hidden: Sequence[int], softmax: bool) -> None:
         super().__init__()
         self.softmax, self.first = softmax, linear(4 * width, hidden[0])
         later = dice_mlp(hidden[0], hidden[1:])
         self.rest = nn.Sequential(Dice(hidden[0]), later, Score(later.out, bias=not softmax))
+        with torch.no_grad():
+            self.first.weight.zero_()[:, -width:] = STEEPEST * torch.rand(hidden[0], 1)
+            for weight in (p for p in self.rest.parameters() if p.dim() == 2):
+                weight.abs_()
 
     def forward(self, events: Events, q: Tensor) -> Tensor:
         # The first layer is linear, so q's part is computed once and the difference never.

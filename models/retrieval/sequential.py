@@ -50,8 +50,9 @@ class SequentialModel(Retriever):
 
     def __init__(self, features: Features, settings: SequentialSettings) -> None:
         super().__init__(features, settings)
-        self.history = SequenceField("history", (self.item,), settings.max_length)
-        self.candidates = replace(self.item, name="candidates", pooling="none")
+        # The @ keeps these apart from the columns' names.
+        self.history = SequenceField("@history", (self.item,), settings.max_length)
+        self.candidates = replace(self.item, name="@candidates", pooling="none")
         fields = (*self.history.fields, self.candidates)
         self.tables = {"items": Table(fields, settings.dim, init_std=0.02)}
         self.positions = nn.Parameter(_waves(settings.max_length, settings.dim))

@@ -140,9 +140,9 @@ def test_an_epoch_predicts_every_training_item_but_each_users_first(tmp_path):
     posed, pairs = Posed(recipe(tmp_path, "sasrec")), []
     values = posed.task.values(posed.task.model.item)
     for batch in posed.batches(0, 0):
-        targets = batch.bags["candidates"].ids[batch.labels["label"]]
+        targets = batch.bags["@candidates"].ids[batch.labels["label"]]
         pairs += zip(
-            *(values.gather(ids.numpy()) for ids in (batch.bags["history/item"].ids, targets)),
+            *(values.gather(ids.numpy()) for ids in (batch.bags["@history/item"].ids, targets)),
             strict=True,
         )
     assert len(pairs) == len(walks()) - 3 * USERS

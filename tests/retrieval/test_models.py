@@ -77,14 +77,14 @@ def test_every_position_is_the_papers_and_sees_nothing_later(oracle):
     )
     lengths, p = torch.tensor(LENGTHS), dict(model.named_parameters())
     events = torch.randn(sum(LENGTHS), DIM, dtype=torch.float64, requires_grad=True)
-    times, name = torch.randint(1, 500, [sum(LENGTHS)]).cumsum(0).double(), "history/item"
-    vectors = {("items", name): events, ("items", "candidates"): events[:2]}
+    times, name = torch.randint(1, 500, [sum(LENGTHS)]).cumsum(0).double(), "@history/item"
+    vectors = {("items", name): events, ("items", "@candidates"): events[:2]}
     inputs = Inputs(
         vectors,
         torch.empty(6, 0),
         {name: torch.repeat_interleave(lengths)},
         {name: lengths},
-        {"history": times[-1] - times},
+        {"@history": times[-1] - times},
     )
     states = [
         oracle(p, e * math.sqrt(DIM) + p["positions"][: len(e)].flip(0), t.tolist())
