@@ -125,6 +125,10 @@ class Model(nn.Module):
         """Ids of the fields that this model adds to the data's, such as crosses or samples."""
         return {}
 
+    def extra_new_ids(self, new_ids: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Masks, by vocabulary, of its own ids that start fresh when these of the data's do."""
+        return {}
+
     def pretraining(self) -> dict[str, Model]:
         """New models to train first, in order, by stage name. Tables carry over by name."""
         return {}

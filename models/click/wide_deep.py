@@ -53,6 +53,9 @@ class WideDeep(Model):
     ) -> dict[str, Bag]:
         return {cross.field.name: cross(bags) for cross in self.crosses}
 
+    def extra_new_ids(self, new_ids: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        return {cross.field.name: cross.new_ids(new_ids) for cross in self.crosses}
+
     def forward(self, inputs: Inputs) -> Tensor:
         x = torch.cat([inputs["vectors"], inputs.dense], 1)
         return self.wide(inputs["wide"]) + self.score(self.deep(x))

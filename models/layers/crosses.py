@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 
 import torch
+from torch import Tensor
 
 from crossfield.models.features import Bag, Field
 
@@ -49,3 +50,13 @@ class Cross:
         if self.later_size:
             crossed = torch.where(is_later, self.first_size + later % self.later_size, crossed)
         return longest._replace(ids=crossed.to(longest.ids.dtype))
+
+    def new_ids(self, of_parts: Mapping[str, Tensor]) -> Tensor:
+        """[size]: the combinations with a part's new id. A hashed id is shared, so it stays."""
+        new = torch.zeros(self.field.size, dtype=torch.bool)
+        if not self.hashed:
+            grid = new[: self.first_size].view(*self.sizes.values())
+            for axis, (part, size) in enumerate(self.sizes.items()):
+                if part.vocabulary in of_parts:
+                    grid.movedim(axis, 0)[of_parts[part.vocabulary][:size]] = True
+        return new

@@ -43,11 +43,13 @@ class Inheritance:
         checkpoint, model = best_checkpoint(self._earlier.trained(), shared=True), sharded.model
         before = build_model(self._earlier.model_choice(), self._old.encoding.features())
         renumbered, keys, fresh_rows, fresh = _renumbered(before, model), set(), {}, []
+        own = model.extra_new_ids({name: torch.tensor(new) for name, new in self.new_ids.items()})
+        new_ids = self.new_ids | {name: new.numpy() for name, new in own.items()}
         for pack in sharded.head.packs:
             for stored in pack.stored:
                 saved = 0 if stored.vocabulary in renumbered else _saved_rows(checkpoint, stored)
                 rows = np.arange(stored.rows) >= saved
-                fresh_rows[stored.name] = rows | self.new_ids.get(stored.vocabulary, False)
+                fresh_rows[stored.name] = rows | new_ids.get(stored.vocabulary, False)
                 if saved:
                     keys |= {table_key(part.table, stored.vocabulary) for part in stored.parts}
                     keys.add(state_key(pack.optimizer.name, stored.name))

@@ -135,6 +135,25 @@ def test_a_newcomer_takes_an_expired_row_and_starts_fresh(tmp_path):
     assert old[taken].abs().min() > 1e-5 > new[taken].abs().max()
 
 
+def test_a_newcomer_inherits_no_crosses(tmp_path):
+    crossed = "model={name: wide_deep, hidden: [4], crosses: [[user, item]]}"
+    same = crossed, "data.max_size=302", "data.expire_after=1", "train.final_pass=true"
+    train_day(tmp_path, 0, "name=old", *same, "train.tables.wide={name: sgd, lr: 9, l1: 0}")
+    still = "train.tables.wide={name: sgd, lr: 1.0e-12, l1: 0}"
+    train_day(tmp_path, 1, "name=new", *same, still, *following("old"))
+    runs = [Run.find(name, str(tmp_path)) for name in ("old", "new")]
+    users, items = (
+        [Encoder.open(run.encoding).values(name).to_pylist() for run in runs]
+        for name in ("user", "item")
+    )
+    stay = [torch.tensor([a == b for a, b in zip(*ids, strict=False)]) for ids in (users, items)]
+    kept = torch.outer(*stay).flatten()
+    tables = (best_checkpoint(run.trained()).read_table("wide", "user×item") for run in runs)
+    old, new = (table[: len(kept)] for table in tables)
+    torch.testing.assert_close(new[kept], old[kept])
+    assert old[~kept].abs().max() > 0.01 > new[~kept].abs().max()
+
+
 def test_tables_survive_a_feature_that_is_added_or_removed(tmp_path):
     deep = "model={name: deepfm, hidden: [4]}"
     train_day(tmp_path, 0, "name=old", deep, "data.columns.user=ignored")
