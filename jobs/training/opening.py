@@ -69,6 +69,7 @@ def suited_to_data(settings: Settings, dataset: Dataset, listener: Listener) -> 
 def check_against_data(settings: Settings, dataset: Dataset) -> Task:
     """Gives the model's task."""
     task = check_stages(settings, settings.model, dataset)
+    task.check_new_run()
     if settings.train.init_from:
         check_warm_start(settings, dataset)
     return task

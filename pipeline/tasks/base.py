@@ -116,6 +116,9 @@ class Task:
         """Those of `reads` that the model's own settings switch off, each with the reason."""
         return {}
 
+    def check_new_run(self) -> None:
+        """Refuses data that it would learn wrongly from. Stored runs open regardless."""
+
     def epochs(self, source: Training) -> Epochs:
         loader = Loader(source.dataset, source.splits, *source.share)
         kept = self.context.encoding.negative_rate

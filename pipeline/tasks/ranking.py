@@ -10,6 +10,7 @@ import torch
 from crossfield.models.base import Model
 from crossfield.pipeline.data.batch import Batch
 from crossfield.pipeline.data.user_item.unseen import Unseen
+from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.tasks.base import Epochs, Forward, Rows, TaskContext, Training
 from crossfield.pipeline.tasks.held_out import HeldOut
 from crossfield.pipeline.tasks.metrics.evaluation import Evaluation
@@ -30,6 +31,14 @@ class CatalogueTask(UserItemTask):
         self.objectives = {self._target: Logistic(context.encoding.negative_rate)}
         self.monitor = f"ndcg_at_{context.evaluation.top_k}"
         self._last: tuple[Rows, HeldOut] | None = None
+
+    def check_new_run(self) -> None:
+        target = self.context.encoding.targets[0]
+        if target.kind == "click" and target.lowest < target.highest:
+            raise UserError(
+                f"This model takes every row as a positive, but some have {target.name}=0. "
+                f"Leave those rows out, or set data.columns.{target.name}=ignored."
+            )
 
     def evaluate(self, rows: Rows, forward: Forward, thorough: bool) -> Evaluation:
         if not (self._last and self._last[0] is rows):

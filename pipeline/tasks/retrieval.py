@@ -9,7 +9,6 @@ from torch import Tensor
 from crossfield.models.base import Outputs
 from crossfield.models.retrieval.base import ITEMS, QUERIES, Retriever
 from crossfield.pipeline.data.batch import Batch
-from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.tasks.base import Forward, Rows, TaskContext
 from crossfield.pipeline.tasks.held_out import HeldOut
 from crossfield.pipeline.tasks.metrics.evaluation import Evaluation
@@ -25,12 +24,7 @@ class RetrievalTask(CatalogueTask):
 
     def __init__(self, model: Retriever, context: TaskContext) -> None:
         super().__init__(model, context)
-        self.objectives, target = {self._target: Similarity()}, context.encoding.targets[0]
-        if target.kind == "click" and target.lowest < target.highest:
-            raise UserError(
-                f"This model takes every row as a positive, but some have {target.name}=0. "
-                f"Leave those rows out, or set data.columns.{target.name}=ignored."
-            )
+        self.objectives = {self._target: Similarity()}
 
     def outputs(self, rows: Batch, forward: Forward) -> Outputs:
         vectors = forward(rows)

@@ -8,11 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.sparse import csr_array
 
+from crossfield.jobs.training.job import train
 from crossfield.models.collaborative.autorec import ASKED, RATED
 from crossfield.pipeline.data.batch import example_of_each_id
 from crossfield.pipeline.data.manifest import FIRST_ID
 from crossfield.pipeline.data.user_item.interactions import Pairs
 from crossfield.pipeline.data.user_item.unseen import Unseen
+from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.tasks.held_out import ranks
 from tests.user_item.logs import Posed, settings_for, tastes, write
 
@@ -154,3 +156,10 @@ def test_rmse_and_mae_cover_every_row(tmp_path, name):
     expected = {"rmse": np.sqrt(np.mean(errors**2)), "mae": np.abs(errors).mean()}
     assert result.metrics == pytest.approx(expected)
     assert "include 2 whose" in result.details["note"]
+
+
+@pytest.mark.parametrize("model", ["gmf", "sasrec"])
+def test_rows_that_are_labelled_no_are_not_learnt_as_positives(tmp_path, model):
+    liked = "data.columns.rating={role: label, rating: false, threshold: 4}"
+    with pytest.raises(UserError, match="some have rating=0"):
+        train(settings_for(tmp_path, "movielens-ranking", tastes(), liked, f"model.name={model}"))
