@@ -33,7 +33,7 @@ class SequentialSettings(CheckedSettings):
     loss: Literal["softmax", "sampled", "bce"] = "softmax"
     """`softmax` is over the catalogue. The others set `train.negatives` unseen items against each
     position: in a softmax as in HSTU's paper, or one by one as in SASRec's."""
-    softmax_items: int = 16384
+    softmax_items: int = 4096
     """A larger catalogue is sampled down to this many items in each step of `softmax`."""
 
     def __post_init__(self) -> None:

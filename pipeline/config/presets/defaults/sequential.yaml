@@ -12,3 +12,8 @@ train: # a row is one item to predict
     embedding: {lr: 0.05}
 evaluation:
   candidates: all
+
+models:
+  sasrec: # one setting for sparse logs, which want more dropout, and dense ones, which want less
+    model: {dropout: 0.35, temperature: 0.1}
+    train: {tables: {embedding: {l2_sum: 2}}}
