@@ -15,5 +15,5 @@ evaluation:
 
 models:
   sasrec: # one setting for sparse logs, which want more dropout, and dense ones, which want less
-    model: {dropout: 0.35, temperature: 0.1}
-    train: {tables: {embedding: {l2_sum: 2}}}
+    model: {dropout: 0.35}
+    train: {tables: {embedding: {l2_sum: 10}}}
