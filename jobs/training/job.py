@@ -14,8 +14,8 @@ from crossfield.jobs.training.opening import (
     create,
     refuse_taken,
     resumed_settings,
-    suited_to_data,
 )
+from crossfield.jobs.training.suiting import suited_to_data
 from crossfield.jobs.training.worker import Job, Result
 from crossfield.pipeline.config.model import spelt_out
 from crossfield.pipeline.config.settings import Settings

@@ -9,7 +9,6 @@ from crossfield.pipeline.config.model import build_model, user_model_file
 from crossfield.pipeline.config.settings import ModelChoice, Settings
 from crossfield.pipeline.data.manifest import Dataset
 from crossfield.pipeline.errors import UserError
-from crossfield.pipeline.events import Listener, Notice
 from crossfield.pipeline.ownership import OWNER, in_use, owner_of
 from crossfield.pipeline.runs import Run, RunRecord
 from crossfield.pipeline.training.warm_start import check_warm_start
@@ -19,7 +18,6 @@ if TYPE_CHECKING:
     from crossfield.pipeline.tasks.base import Task
 
 # The data position, the model and its optimizer state all depend on these.
-FEWEST_STEPS = 4000  # that an epoch keeps when its batch grows
 FIXED_ON_RESUME = (
     "data.*", "model.*", "seed", "name", "workdir", "train.init_from", "train.final_pass",
     "train*.batch_size", "train*.negatives", "train*.loss", "train.*.name",
@@ -39,31 +37,6 @@ def resumed_settings(saved: Settings, overrides: Sequence[str]) -> Settings:
                 "with train.init_from if it should begin from this one's weights."
             )
     return settings
-
-
-def suited_to_data(settings: Settings, dataset: Dataset, listener: Listener) -> Settings:
-    """With the defaults that depend on the numbers of rows."""
-    train, changes = settings.train, {}
-
-    def is_default(key: str) -> bool:
-        return not any(
-            settings.typed(f"{of}train.{key}") for of in ("", f"models.{settings.model.name}.")
-        )
-
-    epochs = train.unvalidated_epochs or train.epochs
-    blind = not dataset.rows("valid") and not train.max_steps
-    if blind and is_default("epochs") and epochs < train.epochs:
-        changes["epochs"] = epochs
-        listener(Notice(f"No validation rows can stop this run, so train.epochs is {epochs}."))
-    size, most = (
-        train.batch_size,
-        min(train.largest_batch_size or 0, dataset.rows("train") // FEWEST_STEPS),
-    )
-    while is_default("batch_size") and 2 * size <= most:
-        size = changes["batch_size"] = 2 * size
-    if size > train.batch_size:
-        listener(Notice(f"For a log of this size, train.batch_size is {size:,}."))
-    return settings.model_copy(update={"train": train.model_copy(update=changes)})
 
 
 def check_against_data(settings: Settings, dataset: Dataset) -> Task:

@@ -112,6 +112,8 @@ class TrainSettings(StageSettings):
     """Takes the place of a default `epochs` where there are no validation rows to stop by."""
     largest_batch_size: PositiveInt | None = None
     """A default `batch_size` is doubled up to this, for as long as an epoch keeps 4,000 steps."""
+    sparse_dropout: float | None = Field(None, ge=0, lt=1)
+    """Takes the place of a default `model.dropout` on a log of under 50 training rows a user."""
     workers: PositiveInt | None = None
     """Training processes. Unset: the GPUs that the batch keeps busy, or else one on all cores."""
     min_workers: PositiveInt | None = None

@@ -10,10 +10,13 @@ from typer.testing import CliRunner
 
 import crossfield
 from crossfield.jobs.cli import build_app
+from crossfield.jobs.prepare import prepare
 from crossfield.jobs.training.job import train
+from crossfield.jobs.training.suiting import suited_to_data
 from crossfield.models.retrieval.base import ITEMS, QUERIES
 from crossfield.pipeline.config.load import load_settings
 from crossfield.pipeline.errors import UserError
+from crossfield.pipeline.events import ignore
 from crossfield.pipeline.serving import recommend
 from crossfield.pipeline.tasks import held_out
 from crossfield.pipeline.tasks.retrieval import LOG_CHANCES
@@ -134,6 +137,13 @@ def test_similar_items_are_the_nearest_of_the_embeddings(results, tmp_path):
 def test_two_workers_agree_with_one(tmp_path, case):
     settings = recipe(tmp_path, *case, "train.epochs=1", "train.sharding=table_wise")
     assert train_on_ranks(settings, 2)["test"] == pytest.approx(train(settings)["test"], abs=0.01)
+
+
+def test_a_sparse_log_gets_more_dropout_unless_the_user_chose(tmp_path):
+    chosen = recipe(tmp_path, "sasrec")
+    dataset, default = prepare(chosen).dataset, load_settings({"model": {"name": "sasrec"}})
+    assert suited_to_data(default, dataset, ignore).model.options["dropout"] == 0.5
+    assert suited_to_data(chosen, dataset, ignore).model.options["dropout"] == 0
 
 
 def test_an_epoch_predicts_every_training_item_but_each_users_first(tmp_path):

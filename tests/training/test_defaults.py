@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import crossfield
-from crossfield.jobs.training import opening
+from crossfield.jobs.training import suiting
 from crossfield.pipeline import onednn
 from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.training import trainer
@@ -40,7 +40,7 @@ def test_a_fit_without_validation_takes_one_epoch_unless_told_otherwise(tmp_path
 
 
 def test_a_default_batch_grows_with_the_log(tmp_path, monkeypatch):
-    monkeypatch.setattr(opening, "FEWEST_STEPS", 2)
+    monkeypatch.setattr(suiting, "FEWEST_STEPS", 2)
     assert train_on(tmp_path, noise(), "train.epochs=1")["steps"] == 4  # 3,200 rows by 1,024
     assert train_on(tmp_path, noise(), "train.epochs=1", "train.batch_size=512")["steps"] == 7
 

@@ -2,6 +2,7 @@
 train: # a row is one item to predict
   epochs: 40
   unvalidated_epochs: 12
+  sparse_dropout: 0.5
   batch_size: 2048
   negatives: 128
   patience: 3
@@ -12,8 +13,3 @@ train: # a row is one item to predict
     embedding: {lr: 0.05}
 evaluation:
   candidates: all
-
-models:
-  sasrec: # one setting for sparse logs, which want more dropout, and dense ones, which want less
-    model: {dropout: 0.35}
-    train: {tables: {embedding: {l2_sum: 10}}}
