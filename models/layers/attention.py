@@ -9,8 +9,6 @@ from torch.nn import functional
 from crossfield.models.events import Events
 from crossfield.models.layers.mlp import MLP, BatchNorm, Score, linear
 
-STEEPEST = 32  # of the units' first slopes: new vectors are short, and their products tiny
-
 
 class Dice(nn.Module):
     """p z + (1 − p) α z, where p = σ(z, standardised for each unit over the batch)"""
@@ -45,7 +43,7 @@ class TargetAttention(nn.Module):
         later = dice_mlp(hidden[0], hidden[1:])
         self.rest = nn.Sequential(Dice(hidden[0]), later, Score(later.out, bias=not softmax))
         with torch.no_grad():
-            self.first.weight.zero_()[:, -width:] = STEEPEST * torch.rand(hidden[0], 1)
+            self.first.weight.zero_()[:, -width:] = torch.rand(hidden[0], 1)
             for weight in (p for p in self.rest.parameters() if p.dim() == 2):
                 weight.abs_()
 

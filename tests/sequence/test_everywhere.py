@@ -1,8 +1,11 @@
 """Sequence models from a synthetic log to their exports."""
 
+from collections import defaultdict
+
 import numpy as np
 import polars as pl
 import pytest
+from sklearn.metrics import roc_auc_score
 
 import crossfield
 from crossfield.jobs.training.job import train
@@ -118,3 +121,20 @@ def test_a_log_of_positives_trains_a_click_model_on_two_workers(tmp_path):
 def test_a_feature_of_unknown_side_is_refused_on_a_log_of_positives(tmp_path):
     with pytest.raises(UserError, match=r"data\.columns\.price\.tower"):
         train(positives(tmp_path, "model.name=din", price="dense"))
+
+
+def test_din_finds_that_a_candidate_is_among_the_last_few_items(tmp_path):
+    random, seen, rows = np.random.default_rng(0), defaultdict(list), []
+    for time, user in enumerate(random.integers(500, size=30_000)):
+        last = seen[user][-5:]
+        item = random.choice(last) if last and random.random() < 0.4 else random.integers(200)
+        chance = 0.85 if item in last else 0.15
+        rows.append((int(random.random() < chance), int(user), int(item), time, chance))
+        seen[user].append(item)
+    log = pl.DataFrame(rows, ["label", "user", "item", "time", "chance"], orient="row")
+    columns = {"label": "label", "user": "categorical", "item": "categorical", "time": "time"}
+    columns["recent"] = {"role": "sequence", "of": "item", "by": "user", "max_length": 5}
+    config = {"workdir": tmp_path, "data": {"path": log, "columns": columns}}
+    result = crossfield.train(config, "model.name=din", "tracking.enabled=false")
+    best = roc_auc_score(log["label"][-3000:], log["chance"][-3000:])
+    assert result["test"]["auc"] > best - 0.02 > 0.8

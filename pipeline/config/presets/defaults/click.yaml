@@ -30,6 +30,8 @@ models:
         embedding: {lr: 0.1}
       stages:
         sampled: {epochs: 1}
+  din:
+    train: {optimizer: {lr: 0.003}}
   dien:
     train: {compile: false}
   shared_bottom: &several
