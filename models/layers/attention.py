@@ -43,7 +43,7 @@ class TargetAttention(nn.Module):
         later = dice_mlp(hidden[0], hidden[1:])
         self.rest = nn.Sequential(Dice(hidden[0]), later, Score(later.out, bias=not softmax))
         with torch.no_grad():
-            self.first.weight.zero_()[:, -width:] = torch.rand(hidden[0], 1)
+            self.first.weight.zero_()[:, -width:] = 4 * torch.rand(hidden[0], 1)
             for weight in (p for p in self.rest.parameters() if p.dim() == 2):
                 weight.abs_()
 

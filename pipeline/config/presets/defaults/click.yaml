@@ -30,8 +30,9 @@ models:
         embedding: {lr: 0.1}
       stages:
         sampled: {epochs: 1}
-  din:
-    train: {optimizer: {lr: 0.003}}
+  din: # wide, slow vectors stay distinct enough for attention to tell items apart
+    model: {dim: 32}
+    train: {optimizer: {lr: 0.003}, tables: {embedding: {lr: 0.03}}}
   dien:
     train: {compile: false}
   shared_bottom: &several
