@@ -59,8 +59,9 @@ compare-criteo: $(INSTALLED) $(SAMPLE)
 ui: $(INSTALLED)
 	$(CROSSFIELD) ui --workdir "$(WORKDIR)"
 
+# The cluster's tests come first, and a third process works while they wait.
 test: $(INSTALLED)
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(BIN)/pytest -q -n 3 --dist loadfile --no-loadscope-reorder
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -88,7 +88,7 @@ def test_the_journal_rebuilds_its_mlflow_run(folder):
         ("runs/clicks", "run.json"),
         ("runs/clicks", "checkpoint.json"),
         ("exports/fp32", "export.json"),
-        ("exports/fp32", "encoding.json"),
+        ("runs/clicks", "encoding.json"),
     ],
 )
 def test_a_later_version_is_refused(folder, model, record):

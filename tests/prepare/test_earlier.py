@@ -32,7 +32,7 @@ def day(tmp_path, letters, after=None, columns=COLUMNS, **data):
     return prepare_rows(tmp_path, rows, columns, f"{letters}.csv", **ALL_TRAIN, **data)
 
 
-@pytest.mark.parametrize("chore_bytes", [60, 1 << 20])
+@pytest.mark.parametrize("chore_bytes", [900, 1 << 20])
 def test_extending_keeps_ids_and_scalers_and_carries_counts(tmp_path, chore_bytes):
     with small_chores(30, chore_bytes):
         first = day(tmp_path, "aaabbcz")

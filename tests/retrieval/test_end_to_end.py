@@ -171,6 +171,8 @@ def test_the_papers_losses_set_one_target_against_unseen_items(tmp_path):
     torch.testing.assert_close(
         posed.task.losses({QUERIES: queries, ITEMS: items}, batch.labels),
         -yes.log() - (1 - no).log(),
+        atol=1e-3,  # 1 − σ loses digits
+        rtol=0,
     )
 
 
