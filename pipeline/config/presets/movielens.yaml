@@ -19,5 +19,10 @@ data:
 model:
   name: deepfm
 train:
-  epochs: 10
+  epochs: 20
   batch_size: 2048
+
+# Chosen on the validation rows of MovieLens 100K, and confirmed on those of 1M.
+models:
+  deepfm:
+    model: {dim: 32, hidden: [128, 64], dropout: 0.5}
