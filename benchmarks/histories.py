@@ -36,7 +36,8 @@ def kuairand(source: Path, scratch: Path) -> dict:
 
 def beauty(source: Path, scratch: Path) -> dict:
     """Each user's last review is told from one item that they never reviewed."""
-    columns = {"user": "user", "item": "item", "position": "time", "category": "categorical"}
+    columns: dict = {"user": "user", "item": "item", "position": "time"}
+    columns["category"] = {"role": "categorical", "tower": "item"}
     columns["recent"] = {"role": "sequence", "of": ["item", "category"], "by": "user"}
     return {"path": str(source / "events.tsv.gz"), "split": "leave_one_out", "columns": columns}
 
