@@ -13,6 +13,8 @@ from crossfield.pipeline.data.synth import write_criteo
 from crossfield.pipeline.storage import Location
 
 CROSSFIELD = str(Path(sys.executable).with_name("crossfield"))
+# Importing Crossfield shortens OpenMP's spinning. The peers keep its default, their quicker one.
+PEER_ENVIRONMENT = {"GOMP_SPINCOUNT": "300000"}
 DEEPFM = (
     "model.name=deepfm", "model.dim=16", "model.hidden=[400,400,400]", "model.dropout=0",
     "model.batch_norm=false", "train.batch_size=4096", "train.epochs=1", "data.min_count=10",

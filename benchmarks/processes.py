@@ -14,6 +14,7 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.common import PEER_ENVIRONMENT
 from crossfield.jobs.environment import NO_CALLS_HOME
 
 PEERS = ("deepctr", "rechub", "fuxictr")
@@ -40,7 +41,11 @@ def run_peer(options: argparse.Namespace, peer: str, *arguments: object, **limit
         # FuxiCTR starts Ray. These keep it on loopback, and from asking which cloud it is on.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         private = {"HOME": home, "RAY_TMPDIR": home, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-        return measure([options.peer_python, script, *arguments], NO_CALLS_HOME | private, **limit)
+        return measure(
+            [options.peer_python, script, *arguments],
+            NO_CALLS_HOME | PEER_ENVIRONMENT | private,
+            **limit,
+        )
 
 
 def measure(

@@ -1,6 +1,7 @@
 """DeepFM's training speed from Parquet, beside stock TorchRec at the same precision."""
 
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -8,7 +9,7 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-from benchmarks.common import DEEPFM, crossfield, data_parser, raw_rows
+from benchmarks.common import DEEPFM, PEER_ENVIRONMENT, crossfield, data_parser, raw_rows
 
 PEER = Path(__file__).parent / "peers" / "stock_torchrec.py"
 
@@ -34,7 +35,7 @@ def main() -> None:
                 "cuda:0" if options.gpu else "cpu",
                 options.precision,
             ]
-            printed = subprocess.run(peer, check=True, capture_output=True).stdout
+            printed = subprocess.check_output(peer, env=os.environ | PEER_ENVIRONMENT)
             for name, rate in json.loads(printed.splitlines()[-1]).items():
                 rates[name].append(rate)
             rates["crossfield"].append(crossfield(*job)["train_rows_per_s"])

@@ -15,7 +15,7 @@ NO_CALLS_HOME = {
 QUIET = {"TORCH_CPP_LOG_LEVEL": "ERROR"}
 HUGE_PAGES = {"POLARS_THP": "1"}  # parsing then takes a third of the page faults
 # Idle threads sleep after microseconds, not milliseconds, so that jobs can share cores.
-BRIEF_SPINNING = {"GOMP_SPINCOUNT": "300"}
+BRIEF_SPINNING = {"GOMP_SPINCOUNT": "1000"}
 
 
 def prepare_environment() -> None:

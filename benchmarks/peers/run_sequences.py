@@ -38,7 +38,7 @@ def rechub(name: str):
     )
     mlp = {"dims": SEQUENCE_HIDDEN}
     if name == "din":
-        model = ranking.DIN(user, history, item, mlp, {"dims": [36]})
+        model = ranking.DIN(user, history, item, mlp, {"dims": [32]})
         return model, lambda batch: (model(batch), 0)
     model = ranking.DIEN(user, history, others, item, mlp)
     return model, model
@@ -51,9 +51,9 @@ def deepctr(name: str):
         fields.append(VarLenSparseFeat(events, LONGEST, length_name="length"))
     sizes = {"dnn_hidden_units": SEQUENCE_HIDDEN}
     if name == "din":
-        model = models.DIN(fields, ["item"], att_hidden_size=(36,), **sizes)
+        model = models.DIN(fields, ["item"], att_hidden_size=(32,), **sizes)
     else:
-        model = models.DIEN(fields, ["item"], "AUGRU", True, att_hidden_units=(36,), **sizes)
+        model = models.DIEN(fields, ["item"], "AUGRU", True, att_hidden_units=(32,), **sizes)
 
     def forward(batch):
         chances = model(torch.column_stack([batch[n] for n in model.feature_index]).float())

@@ -1,6 +1,6 @@
 """A GRU over jagged sequences, whose update gate attention may scale."""
 
-from itertools import accumulate
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from crossfield.models.events import Events
 from crossfield.models.layers.mlp import linear
+from crossfield.models.layers.permutation import permuted
 
 # For exporting, which cannot follow a loop: [T, B, 2H], [T, B, H] and [T, B, 1] → [T, B, H].
 torch.library.define(
@@ -38,9 +39,11 @@ class GRU(nn.Module):
             states = torch.ops.crossfield.recur(*padded, self.u_gates, self.u_new)
             return events.unpadded(states.transpose(0, 1))
         places, counts = _by_step(events)
+        order = torch.empty_like(places).scatter_(0, places, torch.arange(len(x), device=x.device))
         with torch.autocast(x.device.type, enabled=False):
-            weights = self.gates.weight, self.gates.bias, self.new.weight, self.new.bias
-            return _Recur.apply(x, a, places, counts, *weights, self.u_gates, self.u_new)
+            x, a = permuted(x, 0, order, places), permuted(a, 0, order, places)
+            states = _Recur.apply(self.gates(x), self.new(x), a, counts, self.u_gates, self.u_new)
+        return permuted(states, 0, places, order)
 
 
 def _by_step(events: Events) -> tuple[Tensor, list[int]]:
@@ -55,69 +58,50 @@ def _by_step(events: Events) -> tuple[Tensor, list[int]]:
     return (counts.cumsum(0) - counts)[steps] + events.spread(ranks), counts.tolist()
 
 
-def _steps(counts: list[int]) -> list[tuple[slice, slice | None]]:
-    """Each step's places, and those of the same sequences one step before."""
-    starts = [0, *accumulate(counts)]
-    return [
-        (slice(starts[t], starts[t] + n), slice(starts[t - 1], starts[t - 1] + n) if t else None)
-        for t, n in enumerate(counts)
-    ]
+def _by_steps(parts: Sequence[Tensor], counts: list[int]) -> list[tuple[Tensor, ...]]:
+    """For each step, a view of each part's rows."""
+    return list(zip(*(part.split(counts) for part in parts), strict=True)) if counts else []
 
 
 class _Recur(torch.autograd.Function):
-    """Works in place, on one step's rows at a time, with no graph of its many small operations."""
+    """Works on one step's rows at a time, with no graph of its many small operations."""
 
     @staticmethod
     def forward(
-        context: Any, x: Tensor, a: Tensor, places: Tensor, counts: list[int], *weights: Tensor
+        context: Any, gates: Tensor, news: Tensor, a: Tensor, counts: list[int], *weights: Tensor
     ) -> Tensor:
-        w_gates, b_gates, w_new, b_new, u_gates, u_new = weights
-        order = torch.empty_like(places).scatter_(0, places, torch.arange(len(x), device=x.device))
-        x, a, width = x.index_select(0, order), a.index_select(0, order), x.shape[1]
-        gates = x.new_empty(len(x), 2 * width)
-        news, recalled, states = (torch.empty_like(x) for _ in range(3))
-        for now, before in _steps(counts):
-            h = states[before] if before else torch.zeros_like(states[now])
-            rz = (
-                torch.addmm(b_gates, x[now], w_gates.T, out=gates[now])
-                .addmm_(h, u_gates)
-                .sigmoid_()
-            )
-            c = torch.addmm(b_new, x[now], w_new.T, out=news[now])
-            c.addcmul_(rz[:, :width], torch.mm(h, u_new, out=recalled[now])).tanh_()
-            torch.lerp(h, c, rz[:, width:] * a[now], out=states[now])
+        (u_gates, u_new), width = weights, news.shape[1]
+        gates, news = gates.clone(), news.clone()
+        recalled, states, earlier = (torch.zeros_like(news) for _ in range(3))
+        last = torch.zeros_like(news[: max(counts, default=0)])
+        parts = gates, gates[:, :width], gates[:, width:], news, a, recalled, earlier, states
+        for rz, r, z, c, own, u_h, h, state in _by_steps(parts, counts):
+            h.copy_(last[: len(h)])
+            rz.addmm_(h, u_gates).sigmoid_()
+            c.addcmul_(r, torch.mm(h, u_new, out=u_h)).tanh_()
+            last = torch.lerp(h, c, z * own, out=state)
         context.counts = counts
-        context.save_for_backward(x, a, places, order, gates, news, recalled, states, *weights)
-        return states.index_select(0, places)
+        context.save_for_backward(gates, news, a, recalled, earlier, *weights)
+        return states
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        x, a, places, order, gates, news, recalled, states, *weights = context.saved_tensors
-        w_gates, _, w_new, _, u_gates, u_new = weights
-        to_weights = to_w_gates, to_b_gates, to_w_new, to_b_new, to_u_gates, to_u_new = [
-            *map(torch.zeros_like, weights)
-        ]
-        to_states, to_x, to_a = (
-            gradients[0].index_select(0, order),
-            torch.empty_like(x),
-            torch.empty_like(a),
+        """Each gradient of a step is its state's times a slope, and all slopes are known first."""
+        gates, news, a, recalled, earlier, u_gates, u_new = context.saved_tensors
+        (r, z), change = gates.chunk(2, 1), news - earlier
+        taken = z * a
+        by_new = torch.ops.aten.tanh_backward(taken, news)
+        by_gates = torch.ops.aten.sigmoid_backward(
+            torch.cat([by_new * recalled, change * a], 1), gates
         )
-        for now, before in reversed(_steps(context.counts)):
-            g, c, (r, z) = to_states[now], news[now], gates[now].chunk(2, 1)
-            h = states[before] if before else torch.zeros_like(g)
-            to_update, taken = (c - h).mul_(g), (z * a[now]).mul_(g)
-            to_c = torch.ops.aten.tanh_backward(taken, c)
-            to_rz = torch.cat([to_c * recalled[now], to_update * a[now]], 1)
-            to_rz = torch.ops.aten.sigmoid_backward(to_rz, gates[now])
-            torch.sum(to_update.mul_(z), 1, keepdim=True, out=to_a[now])
-            torch.mm(to_rz, w_gates, out=to_x[now]).addmm_(to_c, w_new)
-            to_w_gates.addmm_(to_rz.T, x[now])
-            to_w_new.addmm_(to_c.T, x[now])
-            to_b_gates += to_rz.sum(0)
-            to_b_new += to_c.sum(0)
-            if before:
-                to_c *= r
-                to_u_gates.addmm_(h.T, to_rz)
-                to_u_new.addmm_(h.T, to_c)
-                to_states[before].add_(g).sub_(taken).addmm_(to_rz, u_gates.T).addmm_(to_c, u_new.T)
-        return to_x.index_select(0, places), to_a.index_select(0, places), None, None, *to_weights
+        slopes = torch.cat([by_gates, by_new * r], 1)  # by U h and U' h
+        u, to_states = torch.cat([u_gates, u_new], 1).T.contiguous(), gradients[0].clone()
+        parts = to_states, to_states[:, None], slopes, slopes.unflatten(1, (3, -1)), 1 - taken
+        passed = to_states[:0]
+        for g, g_thrice, to_products, thirds, kept in _by_steps(parts, context.counts)[::-1]:
+            g[: len(passed)] += passed
+            thirds *= g_thrice
+            passed = (g * kept).addmm_(to_products, u)
+        to_u_gates, to_u_new = (earlier.T @ slopes).split([gates.shape[1], news.shape[1]], 1)
+        to_a = (change.mul_(z).mul_(to_states)).sum(1, keepdim=True)
+        return slopes[:, : gates.shape[1]], by_new.mul_(to_states), to_a, None, to_u_gates, to_u_new

@@ -12,7 +12,7 @@ from crossfield.models.features import Bag, Field
 from crossfield.models.layers.attention import TargetAttention
 from crossfield.models.sequence.base import NO_SEQUENCE
 
-HIDDEN = (36,)
+HIDDEN = (32,)
 
 
 class Attending(Model):

@@ -16,8 +16,8 @@ from crossfield.models.settings import StackedSettings
 class DINSettings(StackedSettings):
     hidden: tuple[int, ...] = (200, 80)
     """Widths of the hidden layers."""
-    attention: tuple[int, ...] = (36,)
-    """Widths of the layers that weigh an event."""
+    attention: tuple[int, ...] = (32,)
+    """Widths of the layers that weigh an event. The paper's 36 takes a fifth longer on CPUs."""
     softmax: bool = False
     """Make each history's weights sum to 1, as the authors' code does and their paper does not."""
 
@@ -31,7 +31,7 @@ class DIN(SequenceModel):
     def __init__(self, features: Features, settings: DINSettings) -> None:
         super().__init__(features, settings)
         if not settings.attention:
-            raise ValueError("attention needs at least one layer, as in model.attention=[36].")
+            raise ValueError("attention needs at least one layer, as in model.attention=[32].")
         self.attention = nn.ModuleList(
             TargetAttention(width, settings.attention, settings.softmax) for width in self.widths
         )

@@ -52,21 +52,38 @@ class Batch:
         gaps = {s.name: _tensor(columns[f"gaps/{s.name}"].flatten()) for s in features.sequences}
         return cls(bags, dense, labels, weights, groups, global_rows, gaps)
 
+    def part(self, start: int, stop: int, global_rows: int) -> Batch:
+        """A run of its rows, as views."""
+        rows, bags, gaps = slice(start, stop), {}, {}
+        for name, (ids, lengths, weights) in self.bags.items():
+            places = rows
+            if lengths is not None:
+                places, lengths = slice(*self._bounds[name][[start, stop]].tolist()), lengths[rows]
+                if (sequence := name.rpartition("/")[0]) in self.gaps:
+                    gaps[sequence] = self.gaps[sequence][places]
+            bags[name] = Bag(ids[places], lengths, None if weights is None else weights[places])
+        dense = self.dense.T[:, rows].contiguous().T  # laid out as in any other batch
+        labels = {name: own[rows] for name, own in self.labels.items()}
+        weights, groups = (x if x is None else x[rows] for x in (self.weights, self.groups))
+        return Batch(bags, dense, labels, weights, groups, global_rows, gaps)
+
     def take(self, rows: Tensor) -> Batch:
         """The features of these rows, which may repeat."""
         bags, gaps = {}, {}
         for name, (ids, lengths, weights) in self.bags.items():
             places = rows
             if lengths is not None:
-                places, lengths = spans(self._starts[name][rows], lengths[rows]), lengths[rows]
+                places, lengths = spans(self._bounds[name][rows], lengths[rows]), lengths[rows]
             bags[name] = Bag(ids[places], lengths, None if weights is None else weights[places])
             if (sequence := name.rpartition("/")[0]) in self.gaps:
                 gaps[sequence] = self.gaps[sequence][places]
         return Batch(bags, self.dense[rows], gaps=gaps)
 
     @cached_property
-    def _starts(self) -> dict[str, Tensor]:
-        return {name: n.cumsum(0) - n for name, (_, n, _) in self.bags.items() if n is not None}
+    def _bounds(self) -> dict[str, Tensor]:
+        """Where each row's bag starts, and the last one ends."""
+        lengths = {name: n for name, (_, n, _) in self.bags.items() if n is not None}
+        return {name: torch.cat([n.new_zeros(1), n]).cumsum(0) for name, n in lengths.items()}
 
 
 def spans(starts: Tensor, lengths: Tensor) -> Tensor:

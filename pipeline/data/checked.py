@@ -6,7 +6,7 @@ A reader fetches and checks only the row groups that it wants.
 """
 
 import contextlib
-import mmap
+import io
 import re
 import zlib
 from collections.abc import Iterator, Sequence
@@ -119,13 +119,31 @@ def _read_footer(stream: pa.NativeFile) -> tuple[pq.FileMetaData, np.ndarray | N
     return metadata, entries
 
 
-def _fetch(stream: pa.NativeFile, entries: np.ndarray, groups: list[int]) -> pa.BufferReader:
-    """A copy of the file with only these consecutive groups filled in. The rest takes no memory."""
+def _fetch(stream: pa.NativeFile, entries: np.ndarray, groups: list[int]) -> pa.NativeFile:
+    """A stand-in for the file, which has only these consecutive groups."""
     bounds = [0, *entries["end"].tolist()]
     start, stop = bounds[groups[0]], bounds[groups[-1] + 1]
-    content = memoryview(mmap.mmap(-1, stream.size(), mmap.MAP_PRIVATE))
-    content[start:stop] = stream.read_at(stop - start, start)
+    content = pa.py_buffer(stream.read_at(stop - start, start))
     for group in groups:
-        if zlib.crc32(content[bounds[group] : bounds[group + 1]]) != entries["crc"][group]:
+        own = content[bounds[group] - start : bounds[group + 1] - start]
+        if zlib.crc32(own) != entries["crc"][group]:
             raise ValueError("a row group's checksum differs")
-    return pa.BufferReader(pa.py_buffer(content))
+    return pa.PythonFile(_Excerpt(content, start, bounds[-1]), mode="r")
+
+
+class _Excerpt(io.RawIOBase):
+    """A file of which only the bytes from `start` on are at hand. Arrow reads them uncopied."""
+
+    def __init__(self, content: pa.Buffer, start: int, size: int) -> None:
+        self._content, self._start, self._size, self._place = content, start, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0, /) -> int:
+        self._place = offset + (0, self._place, self._size)[whence]
+        return self._place
+
+    def read_buffer(self, count: int) -> pa.Buffer:
+        first = self.seek(count, io.SEEK_CUR) - count - self._start
+        return self._content[first : first + count]

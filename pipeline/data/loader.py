@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from functools import partial
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -47,16 +46,19 @@ class Loader:
         own = {"rank": self._rank, "workers": self._workers}
         tables = reader.tables(map(partial(order.blocks, **own), indices))
         windows = map(_shuffle, tables, map(partial(order.window, **own), indices), strict=True)
+        viewed = ((rows, Batch.from_arrow(rows, self._features), w) for rows, w in windows)
         carried: list[pa.RecordBatch] = []  # the start of a batch that spans windows
-        for rows, window in in_background(windows, 1):
+        for rows, whole, window in in_background(viewed, 1):
             while start < window.end:
                 stop = min(start + batch_size, self.rows)
-                low, high = np.searchsorted(window.positions, (start, stop))
-                carried.append(rows.slice(low, high - low))
-                if stop > window.end:
-                    break
-                batch = carried[0] if len(carried) == 1 else pa.concat_batches(carried)
-                yield Batch.from_arrow(batch, self._features, stop - start)
+                low, high = window.positions.searchsorted((start, stop)).tolist()
+                if carried or stop > window.end:
+                    carried.append(rows.slice(low, high - low))
+                    if stop > window.end:
+                        break
+                    yield Batch.from_arrow(pa.concat_batches(carried), self._features, stop - start)
+                else:
+                    yield whole.part(low, high, stop - start)
                 start, carried = stop, []
 
     def in_order(self, rank_batch_size: int) -> Iterator[Batch]:

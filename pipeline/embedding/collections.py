@@ -1,6 +1,7 @@
 """Lookups as TorchRec collections: bags of ids in, stored rows out."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 
 import torch
 from fbgemm_gpu.split_table_batched_embeddings_ops_common import BoundsCheckMode
@@ -16,8 +17,8 @@ from torchrec import (
 from torchrec.optim import RowWiseAdagrad
 
 from crossfield.models.features import Bag, Field
+from crossfield.models.layers.permutation import permuted
 from crossfield.pipeline.embedding.layout import Lookup, Pack, StoredRows, StoredTable, lookups_of
-from crossfield.pipeline.embedding.reorder import reorder
 
 EPSILON = 1e-8  # of both Adagrads
 _OPTIMIZERS = {
@@ -141,7 +142,14 @@ def _in_field_order(lookup: Lookup, pooled: KeyedTensor, rows: int) -> Tensor:
     elif pooled.values().is_cpu and len(set(pooled.length_per_key())) == 1:
         places = {name: place for place, name in enumerate(pooled.keys())}
         by_field = pooled.values().unflatten(1, (len(names), -1))
-        values = reorder(by_field, tuple(places[name] for name in names)).flatten(1)
+        order = _both_ways(tuple(places[name] for name in names))
+        values = permuted(by_field, 1, *order).flatten(1)  # at half the cost of `regroup`
     else:
         values = KeyedTensor.regroup([pooled], [names])[0]
     return values if len(values) == rows else values[:rows]
+
+
+@cache
+def _both_ways(order: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+    there = torch.tensor(order)
+    return there, there.argsort()

@@ -23,13 +23,12 @@ class DenseOptimizer:
         self._settings = settings
         self._prefix = f"dense_state/{settings.name}/"
         self._parameters = dict(model.named_parameters())
-        regularised = set(model.regularised())
+        regularised = set(model.regularised() if settings.l2 else ())
         groups = [
-            {
-                "params": [p for p in model.parameters() if (p in regularised) == decays],
-                "weight_decay": settings.l2 if decays else 0.0,
-            }
+            {"params": own, "weight_decay": settings.l2 if decays else 0.0}
             for decays in (True, False)
+            if (own := [p for p in model.parameters() if (p in regularised) == decays])
+            or not decays
         ]
         fused = settings.name in ("adam", "adamw")
         self.optimizer = _CLASSES[settings.name](groups, lr=settings.lr, fused=fused or None)
