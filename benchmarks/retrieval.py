@@ -41,14 +41,14 @@ def fit(options: argparse.Namespace, scratch: str, *overrides: str) -> tuple[dic
 
 def accuracy(options: argparse.Namespace, scratch: str) -> dict:
     result, _ = fit(options, scratch)
-    return {key: result[key] for key in ("valid", "test", "baseline", "seconds") if key in result}
+    return {key: result[key] for key in ("valid", "test", "seconds")}
 
 
 def race(options: argparse.Namespace, scratch: str) -> dict:
     """Crossfield's seconds include its preparation and validation. The peer's do not."""
     peer = run_peer(options, "sasrec", options.log, options.peer_length)["printed"]
     _, curve = fit(options, scratch, "train.precision=fp32", "train.epochs=3")
-    ours = next((point for point in curve if point["ndcg@10"] >= peer["ndcg"]), None)
+    ours = next((point for point in curve if point["ndcg_at_10"] >= peer["ndcg"]), None)
     return {"torch-rechub": peer, "crossfield": ours}
 
 
