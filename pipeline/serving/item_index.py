@@ -28,9 +28,9 @@ class ItemIndex:
     @classmethod
     def build(cls, items: np.ndarray, queries: np.ndarray) -> tuple[ItemIndex, float]:
         """Half the queries choose its settings. The recall is of the other half."""
-        items, queries = _of_even_width(items), _of_even_width(queries)
         clusters, width = math.isqrt(len(items)), items.shape[1]
-        description = f"IVF{clusters},PQ{width // 2}x4fsr,RFlat"
+        # The rotation evens out the dimensions, which 4-bit codes take to be alike.
+        description = f"RR{width},IVF{clusters},PQ{width}x4fs,RFlat"
         index: Any = faiss.index_factory(width, description, faiss.METRIC_INNER_PRODUCT)
         index.train(items[np.random.default_rng(0).permutation(len(items))[: 64 * clusters]])
         index.add(items)
@@ -49,9 +49,4 @@ class ItemIndex:
 
     def search(self, queries: np.ndarray, top: int) -> tuple[np.ndarray, np.ndarray]:
         """At least `top` scores and items for each, best first. Missing items are −1."""
-        return self._index.search(_of_even_width(queries), max(top, TOP))
-
-
-def _of_even_width(vectors: np.ndarray) -> np.ndarray:
-    odd = vectors.shape[1] % 2
-    return np.ascontiguousarray(np.pad(vectors, [(0, 0), (0, 1)]) if odd else vectors, np.float32)
+        return self._index.search(queries, max(top, TOP))
