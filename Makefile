@@ -38,6 +38,7 @@ ifeq ($(FLAVOUR),cpu)
 	$(INSTALL) --no-deps torchrec
 endif
 	$(INSTALL) -e ".[$(FLAVOUR),dev]"
+	$(BIN)/python -m compileall -q models pipeline jobs
 	touch $@
 
 # Keeps the locked versions that still fit. ARGS=--upgrade takes the latest.

@@ -16,7 +16,11 @@ import psutil
 import pytest
 from pyarrow import fs
 
+import crossfield
+from crossfield.jobs.scoring.predict import predict as predict_file
+from crossfield.pipeline import storage
 from crossfield.pipeline.data.synth import write_criteo
+from crossfield.pipeline.runs import Run
 from crossfield.pipeline.storage import Location
 from tests.cluster.support import (
     CROSSFIELD,
@@ -177,17 +181,20 @@ def test_a_mistake_in_one_worker_is_one_message_and_no_restart(cluster):
 
 
 def test_both_nodes_score_a_file_as_one_process_does(cluster, tmp_path):
-    words = "job.yaml", "model.name=models.py:Located", "train.max_steps=5", "name=located"
-    with cluster.submit(*words, "tracking.enabled=false", "--json") as process:
-        run = result_of(process)[0]["result"]["run"]
+    storage._remote_file_system.cache_clear()  # of any other server's bucket of this name
+    own = f"model.name={cluster.slow.with_name('models.py')}:Located"
+    places = "data.path=s3://bucket/log.tsv", "workdir=s3://bucket/w"
+    run = crossfield.train("criteo", own, *places, "train.max_steps=5", "tracking.enabled=false")[
+        "run"
+    ]
     predict = "predict", run, "s3://bucket/log.tsv", "--out", tmp_path / "scores.csv", "--json"
     with started(sys.executable, "-c", SMALL_PIECES, *predict, env=cluster.on_head) as process:
         assert result_of(process)[0]["on_ray"]
     assert all((disk / "scored").exists() for disk in cluster.disks)
     spread = np.loadtxt(tmp_path / "scores.csv", skiprows=1)
-    with started(CROSSFIELD, *predict, env=cluster.on_head) as process:
-        assert not result_of(process)[0]["on_ray"]
-    np.testing.assert_allclose(spread, np.loadtxt(tmp_path / "scores.csv", skiprows=1), atol=1e-6)
+    alone = Location.of(tmp_path / "alone.csv")
+    predict_file(Run.find(run), "s3://bucket/log.tsv", alone, on_ray=False)
+    np.testing.assert_allclose(spread, np.loadtxt(alone.uri, skiprows=1), atol=1e-6)
 
 
 def test_a_job_loses_a_worker_then_a_node_and_finishes_as_one_run(cluster):

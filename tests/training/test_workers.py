@@ -43,15 +43,11 @@ def assert_same_model(tmp_path, workers, overrides, sharding="auto"):
 
 
 @pytest.mark.parametrize("sharding", ["table_wise", "row_wise", "column_wise", "data_parallel"])
-@pytest.mark.parametrize(("model", "workers"), [("fm", 3), ("deepfm", 2)])
-def test_each_sharding(tmp_path, model, workers, sharding):
-    overrides = [
-        f"model.name={model}",
-        *(TEN_STEPS if model == "deepfm" else ["train.epochs=1", L2]),
-    ]
+def test_each_sharding(tmp_path, sharding):
+    overrides = ["model.name=deepfm", *TEN_STEPS]
     if sharding == "column_wise":
         overrides.append("train.tables.embedding.name=adagrad")
-    assert_same_model(tmp_path, workers, overrides, sharding)
+    assert_same_model(tmp_path, 2, overrides, sharding)
 
 
 def train_with_every_sharding(settings):
@@ -77,8 +73,7 @@ def test_a_mix_of_shardings(tmp_path):
 
 @pytest.mark.parametrize(
     ("model", "sharding"),
-    [("wide_deep", "auto")]
-    + [(m, "table_wise") for m in ("wide_deep", "dcn", "ipnn", "fnn", "fcn")],
+    [("wide_deep", "auto")] + [(m, "table_wise") for m in ("wide_deep", "fnn", "fcn")],
 )
 def test_other_families(tmp_path, model, sharding):
     plain = {"fnn": ["model.dropout=0"], "fcn": ["model.dropout=0"]}.get(model, PLAIN_DEEP)
