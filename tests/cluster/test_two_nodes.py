@@ -180,7 +180,7 @@ def test_a_mistake_in_one_worker_is_one_message_and_no_restart(cluster):
     assert errors.count("Only one worker sees this mistake.") == 1 and "Restarting" not in errors
 
 
-def test_both_nodes_score_a_file_as_one_process_does(cluster, tmp_path):
+def test_both_nodes_score_a_file_as_one_process_does(cluster, tmp_path, monkeypatch):
     storage._remote_file_system.cache_clear()  # of any other server's bucket of this name
     own = f"model.name={cluster.slow.with_name('models.py')}:Located"
     places = "data.path=s3://bucket/log.tsv", "workdir=s3://bucket/w"
@@ -192,6 +192,7 @@ def test_both_nodes_score_a_file_as_one_process_does(cluster, tmp_path):
         assert result_of(process)[0]["on_ray"]
     assert all((disk / "scored").exists() for disk in cluster.disks)
     spread = np.loadtxt(tmp_path / "scores.csv", skiprows=1)
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
     alone = Location.of(tmp_path / "alone.csv")
     predict_file(Run.find(run), "s3://bucket/log.tsv", alone, on_ray=False)
     np.testing.assert_allclose(spread, np.loadtxt(alone.uri, skiprows=1), atol=1e-6)
