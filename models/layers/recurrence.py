@@ -58,7 +58,7 @@ def _by_step(events: Events) -> tuple[Tensor, list[int]]:
     return (counts.cumsum(0) - counts)[steps] + events.spread(ranks), counts.tolist()
 
 
-def _by_steps(parts: Sequence[Tensor], counts: list[int]) -> list[tuple[Tensor, ...]]:
+def _views_of_steps(parts: Sequence[Tensor], counts: list[int]) -> list[tuple[Tensor, ...]]:
     """For each step, a view of each part's rows."""
     return list(zip(*(part.split(counts) for part in parts), strict=True)) if counts else []
 
@@ -75,7 +75,7 @@ class _Recur(torch.autograd.Function):
         recalled, states, earlier = (torch.zeros_like(news) for _ in range(3))
         last = torch.zeros_like(news[: max(counts, default=0)])
         parts = gates, gates[:, :width], gates[:, width:], news, a, recalled, earlier, states
-        for rz, r, z, c, own, u_h, h, state in _by_steps(parts, counts):
+        for rz, r, z, c, own, u_h, h, state in _views_of_steps(parts, counts):
             h.copy_(last[: len(h)])
             rz.addmm_(h, u_gates).sigmoid_()
             c.addcmul_(r, torch.mm(h, u_new, out=u_h)).tanh_()
@@ -98,7 +98,7 @@ class _Recur(torch.autograd.Function):
         u, to_states = torch.cat([u_gates, u_new], 1).T.contiguous(), gradients[0].clone()
         parts = to_states, to_states[:, None], slopes, slopes.unflatten(1, (3, -1)), 1 - taken
         passed = to_states[:0]
-        for g, g_thrice, to_products, thirds, kept in _by_steps(parts, context.counts)[::-1]:
+        for g, g_thrice, to_products, thirds, kept in _views_of_steps(parts, context.counts)[::-1]:
             g[: len(passed)] += passed
             thirds *= g_thrice
             passed = (g * kept).addmm_(to_products, u)

@@ -54,14 +54,9 @@ class Batch:
 
     def part(self, start: int, stop: int, global_rows: int) -> Batch:
         """A run of its rows, as views."""
-        rows, bags, gaps = slice(start, stop), {}, {}
-        for name, (ids, lengths, weights) in self.bags.items():
-            places = rows
-            if lengths is not None:
-                places, lengths = slice(*self._bounds[name][[start, stop]].tolist()), lengths[rows]
-                if (sequence := name.rpartition("/")[0]) in self.gaps:
-                    gaps[sequence] = self.gaps[sequence][places]
-            bags[name] = Bag(ids[places], lengths, None if weights is None else weights[places])
+        rows = slice(start, stop)
+        places = {name: slice(*at[[start, stop]].tolist()) for name, at in self._bounds.items()}
+        bags, gaps = self._picked(rows, places)
         dense = self.dense.T[:, rows].contiguous().T  # laid out as in any other batch
         labels = {name: own[rows] for name, own in self.labels.items()}
         weights, groups = (x if x is None else x[rows] for x in (self.weights, self.groups))
@@ -69,15 +64,27 @@ class Batch:
 
     def take(self, rows: Tensor) -> Batch:
         """The features of these rows, which may repeat."""
+        places = {
+            name: spans(at[rows], at[rows + 1] - at[rows]) for name, at in self._bounds.items()
+        }
+        bags, gaps = self._picked(rows, places)
+        return Batch(bags, self.dense[rows], gaps=gaps)
+
+    def _picked(
+        self, rows: Tensor | slice, places: Mapping[str, Tensor | slice]
+    ) -> tuple[dict[str, Bag], dict[str, Tensor]]:
+        """The bags and gaps of these rows. `places` are their ids' in each bag that has lengths."""
         bags, gaps = {}, {}
         for name, (ids, lengths, weights) in self.bags.items():
-            places = rows
-            if lengths is not None:
-                places, lengths = spans(self._bounds[name][rows], lengths[rows]), lengths[rows]
-            bags[name] = Bag(ids[places], lengths, None if weights is None else weights[places])
+            own = places.get(name, rows)
+            bags[name] = Bag(
+                ids[own],
+                None if lengths is None else lengths[rows],
+                None if weights is None else weights[own],
+            )
             if (sequence := name.rpartition("/")[0]) in self.gaps:
-                gaps[sequence] = self.gaps[sequence][places]
-        return Batch(bags, self.dense[rows], gaps=gaps)
+                gaps[sequence] = self.gaps[sequence][own]
+        return bags, gaps
 
     @cached_property
     def _bounds(self) -> dict[str, Tensor]:

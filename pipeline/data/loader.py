@@ -52,11 +52,12 @@ class Loader:
             while start < window.end:
                 stop = min(start + batch_size, self.rows)
                 low, high = window.positions.searchsorted((start, stop)).tolist()
-                if carried or stop > window.end:
+                if stop > window.end:
                     carried.append(rows.slice(low, high - low))
-                    if stop > window.end:
-                        break
-                    yield Batch.from_arrow(pa.concat_batches(carried), self._features, stop - start)
+                    break
+                if carried:
+                    joined = pa.concat_batches([*carried, rows.slice(low, high - low)])
+                    yield Batch.from_arrow(joined, self._features, stop - start)
                 else:
                     yield whole.part(low, high, stop - start)
                 start, carried = stop, []

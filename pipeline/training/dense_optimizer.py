@@ -24,12 +24,11 @@ class DenseOptimizer:
         self._prefix = f"dense_state/{settings.name}/"
         self._parameters = dict(model.named_parameters())
         regularised = set(model.regularised() if settings.l2 else ())
-        groups = [
-            {"params": own, "weight_decay": settings.l2 if decays else 0.0}
-            for decays in (True, False)
-            if (own := [p for p in model.parameters() if (p in regularised) == decays])
-            or not decays
-        ]
+        decaying = [p for p in model.parameters() if p in regularised]
+        others = [p for p in model.parameters() if p not in regularised]
+        groups = [{"params": others, "weight_decay": 0.0}]
+        if decaying:  # each group costs every step a kernel call
+            groups.insert(0, {"params": decaying, "weight_decay": settings.l2})
         fused = settings.name in ("adam", "adamw")
         self.optimizer = _CLASSES[settings.name](groups, lr=settings.lr, fused=fused or None)
 
