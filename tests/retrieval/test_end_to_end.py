@@ -165,14 +165,10 @@ def test_the_papers_losses_set_one_target_against_unseen_items(tmp_path):
     )
     batch = next(posed.batches(0, 0))
     queries, items = torch.randn(len(batch.labels["label"]), 3), torch.randn(RING, 3)
-    yes, no = (
-        torch.sigmoid((queries * items[column]).sum(1)) for column in batch.labels["label"].T
-    )
+    yes, no = ((queries * items[column]).sum(1).double() for column in batch.labels["label"].T)
     torch.testing.assert_close(
         posed.task.losses({QUERIES: queries, ITEMS: items}, batch.labels),
-        -yes.log() - (1 - no).log(),
-        atol=1e-3,  # 1 − σ loses digits
-        rtol=0,
+        (-yes.sigmoid().log() - (-no).sigmoid().log()).float(),
     )
 
 
