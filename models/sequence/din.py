@@ -17,7 +17,7 @@ class DINSettings(StackedSettings):
     hidden: tuple[int, ...] = (200, 80)
     """Widths of the hidden layers."""
     attention: tuple[int, ...] = (32,)
-    """Widths of the layers that weigh an event. The paper's 36 takes a fifth longer on CPUs."""
+    """Widths of the layers that weigh an event. The paper's 36 is slower to normalise on CPUs."""
     softmax: bool = False
     """Make each history's weights sum to 1, as the authors' code does and their paper does not."""
 
