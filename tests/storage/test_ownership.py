@@ -58,13 +58,15 @@ def test_a_killed_owners_claim_lapses(folder, monkeypatch):
         with pytest.raises(UserError, match=f"process {owner.pid} "), owning(folder):
             pass
         owner.kill()
-    assert ownership.LAPSE_SECONDS < 60
+    assert (lapse := ownership.LAPSE_SECONDS) < 60
     if not folder.is_local:
         assert owner_of(folder)
         monkeypatch.setattr(ownership, "LAPSE_SECONDS", 1)
         time.sleep(1.1)
     assert owner_of(folder) is None
     with owning(folder):
+        # S3's times are whole seconds, so a new claim may already look one second old.
+        monkeypatch.setattr(ownership, "LAPSE_SECONDS", lapse)
         assert str(os.getpid()) in owner_of(folder)
 
 
