@@ -35,7 +35,9 @@ def main() -> None:
                 "cuda:0" if options.gpu else "cpu",
                 options.precision,
             ]
-            printed = subprocess.check_output(peer, env=os.environ | PEER_ENVIRONMENT)
+            printed = subprocess.run(
+                peer, check=True, capture_output=True, env=os.environ | PEER_ENVIRONMENT
+            ).stdout
             for name, rate in json.loads(printed.splitlines()[-1]).items():
                 rates[name].append(rate)
             rates["crossfield"].append(crossfield(*job)["train_rows_per_s"])

@@ -58,7 +58,8 @@ def test_a_killed_owners_claim_lapses(folder, monkeypatch):
         with pytest.raises(UserError, match=f"process {owner.pid} "), owning(folder):
             pass
         owner.kill()
-    assert (lapse := ownership.LAPSE_SECONDS) < 60
+    lapse = ownership.LAPSE_SECONDS
+    assert lapse < 60
     if not folder.is_local:
         assert owner_of(folder)
         monkeypatch.setattr(ownership, "LAPSE_SECONDS", 1)
