@@ -2,6 +2,7 @@
 
 import ctypes
 import importlib
+import platform
 import shutil
 import subprocess
 import tempfile
@@ -15,6 +16,7 @@ from crossfield.pipeline.errors import UserError
 
 CUDA_BUILD, CPU_BUILD = "fbgemm-gpu", "fbgemm-gpu-cpu"
 CAPABILITIES = (8, 9, 10)  # PyPI's CUDA build has kernels for sm_80, sm_90a and sm_100f
+X86_FLAGS = 64  # the first of the 85 in `cpuinfo_isa`, which hold all those of AVX
 # The driver's library that the CUDA build links to, and all that it calls there.
 NVML = "libnvidia-ml.so.1"
 NVML_CALLS = (
@@ -80,6 +82,23 @@ def load_kernels(cuda: bool) -> None:
         cause = str(error).strip().partition("\n")[0]
         fix = _reinstall(CUDA_BUILD if cuda else CPU_BUILD)
         raise UserError(f"TorchRec and FBGEMM failed to load ({cause}). {fix}") from error
+
+
+def show_the_processor_to_fbgemm() -> None:
+    """PyPI's torch has two copies of the processor's features, and fills only one.
+
+    FBGEMM's update reads the other, finds no AVX2, and takes scalar kernels at 4 times the cost.
+    """
+    import torch
+
+    if platform.machine() != "x86_64":
+        return
+    filled, read = (
+        ctypes.CDLL(f"{torch.__path__[0]}/lib/lib{name}.so") for name in ("torch", "c10")
+    )
+    if hasattr(read, "cpuinfo_isa") and filled.cpuinfo_initialize():
+        flags = ctypes.c_ubyte * X86_FLAGS
+        flags.in_dll(read, "cpuinfo_isa")[:] = [*flags.in_dll(filled, "cpuinfo_isa")]
 
 
 def _has_kernels_for(gpu: int) -> bool:

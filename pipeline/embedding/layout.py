@@ -91,10 +91,10 @@ class Pack:
         if plain := {s.vocabulary: s for s in self.stored if not s.chained}:
             fields = tuple(field for field in self.fields if field.vocabulary in plain)
             self.lookups.append(Lookup(self, tuple(plain.values()), fields, False))
-        # Plain numbers for `unpack`, which is compiled.
         self._widths = [first.width(field) for field in first.pooled]
         self._unpooled_widths = {field.name: first.width(field) for field in first.unpooled}
         self._dims = [table.dim for table in self.tables.values()]
+        self.is_uniform = not first.unpooled and len(set(self._widths)) == 1
 
     def unpack(self, rows: StoredRows) -> dict[Read, Tensor]:
         """In the declared shapes."""

@@ -12,13 +12,15 @@ from torchrec.streamable import Pipelineable
 from crossfield.models.base import Inputs, Model
 from crossfield.pipeline.data.batch import Batch, bare_inputs, model_bags
 from crossfield.pipeline.embedding.collections import bag_counts, jagged_ids
-from crossfield.pipeline.embedding.layout import Pack, lookups_of
+from crossfield.pipeline.embedding.distinct import distinct_ids
+from crossfield.pipeline.embedding.layout import Pack
 
 
 @dataclass(frozen=True)
 class Feed(Pipelineable):
     ids: list[KeyedJaggedTensor]  # by lookup
     counts: list[list[int]]  # likewise
+    places: list[Tensor | None]  # by pack, where only its distinct ids are looked up
     inputs: Inputs  # without vectors
     labels: dict[str, Tensor]
     weights: Tensor | None
@@ -32,18 +34,25 @@ class Feed(Pipelineable):
         packs: Sequence[Pack],
         generator: torch.Generator | None,
         equal_rows: bool,
+        on_cpu: bool,
     ) -> Feed:
         """With `equal_rows`, every rank calls this, and their lookups are padded to one size."""
         bags = model_bags(model, batch, generator)
-        lookups = lookups_of(packs)
-        counts = [bag_counts(lookup, bags) for lookup in lookups]
+        distinct = [distinct_ids(pack, bags) if on_cpu else None for pack in packs]
+        lookups = [
+            (lookup, found.bags if found else bags)
+            for pack, found in zip(packs, distinct, strict=True)
+            for lookup in pack.lookups
+        ]
+        counts = [bag_counts(*lookup) for lookup in lookups]
         strides = torch.tensor([*map(sum, counts)]).clamp(min=1)  # the kernels need a row
         if equal_rows:
             torch.distributed.all_reduce(strides, torch.distributed.ReduceOp.MAX)
         each = zip(lookups, counts, strides.tolist(), strict=True)
-        ids = [jagged_ids(lookup, bags, own, stride) for lookup, own, stride in each]
+        ids = [jagged_ids(*lookup, own, stride) for lookup, own, stride in each]
         inputs = bare_inputs(model, batch, bags)
-        return cls(ids, counts, inputs, batch.labels, batch.weights, batch.global_rows)
+        places = [found.places if found else None for found in distinct]
+        return cls(ids, counts, places, inputs, batch.labels, batch.weights, batch.global_rows)
 
     def pinned(self, device: torch.device) -> Feed:
         """So that copying it to the device holds nothing up."""

@@ -9,9 +9,10 @@ import torch
 from torch import Tensor, nn
 from torchrec import KeyedTensor
 
-from crossfield.models.base import Inputs, Model, Outputs, Read, named_outputs
+from crossfield.models.base import Model, Outputs, Read, named_outputs
 from crossfield.pipeline.embedding.collections import build_collections, stored_rows
-from crossfield.pipeline.embedding.layout import Pack, StoredRows
+from crossfield.pipeline.embedding.distinct import spread, update_on_one_thread
+from crossfield.pipeline.embedding.layout import Pack
 from crossfield.pipeline.onednn import OneDnnLinear
 from crossfield.pipeline.training.feed import Feed
 
@@ -34,14 +35,20 @@ class Head(nn.Module):
     def __init__(self, model: Model, packs: Sequence[Pack], step: Step | None) -> None:
         super().__init__()
         self.model, self.packs, self._step = model, packs, step
-        self._compiled = torch.compile(self._outputs) if step and step.compiled else None
+        self._compiled = torch.compile(named_outputs) if step and step.compiled else None
 
     def forward(self, pooled: list[KeyedTensor], feed: Feed) -> tuple[Tensor | None, Any]:
         results = zip(pooled, feed.counts, strict=True)
-        rows = [stored_rows(pack, results) for pack in self.packs]
+        vectors: dict[Read, Tensor] = {}
+        for pack, places in zip(self.packs, feed.places, strict=True):
+            for read, found in pack.unpack(stored_rows(pack, results)).items():
+                vectors[read] = found if places is None else spread(found, places)
+        inputs = replace(feed.inputs, vectors=vectors)
         if not (self.training and (step := self._step)):
-            return None, self._outputs(rows, feed.inputs)
-        run: Callable[..., Outputs] = self._outputs
+            return None, named_outputs(self.model, inputs)
+        if all(places is not None for places in feed.places):
+            update_on_one_thread(pooled[-1].values())
+        run: Callable[..., Outputs] = named_outputs
         if (
             self._compiled
             and feed.global_rows == step.batch_size
@@ -50,17 +57,11 @@ class Head(nn.Module):
             run = self._compiled
         with torch.autocast(feed.inputs.dense.device.type, torch.bfloat16, enabled=step.bf16):
             with OneDnnLinear() if step.onednn else contextlib.nullcontext():
-                outputs = run(rows, feed.inputs)
+                outputs = run(self.model, inputs)
             losses = step.losses({name: y.float() for name, y in outputs.items()}, feed.labels)
         loss = (losses if feed.weights is None else losses * feed.weights).sum() / step.batch_size
         # DDP and TorchRec both divide the gradients by the number of workers.
         return loss * step.workers, loss.detach() * (step.batch_size / feed.global_rows)
-
-    def _outputs(self, rows: list[StoredRows], inputs: Inputs) -> Outputs:
-        vectors: dict[Read, Tensor] = {}
-        for pack, stored in zip(self.packs, rows, strict=True):
-            vectors.update(pack.unpack(stored))
-        return named_outputs(self.model, replace(inputs, vectors=vectors))
 
 
 class Network(nn.Module):

@@ -18,6 +18,7 @@ from crossfield.pipeline.checkpoints.checkpoint import DENSE, Checkpoint
 from crossfield.pipeline.checkpoints.regions import Region
 from crossfield.pipeline.data.batch import Batch
 from crossfield.pipeline.data.manifest import Encoding
+from crossfield.pipeline.embedding.installation import show_the_processor_to_fbgemm
 from crossfield.pipeline.embedding.layout import pack_tables
 from crossfield.pipeline.embedding.optimizer import SparseOptimizer
 from crossfield.pipeline.embedding.planning import Cluster, Sharder, TablePlan, plan_tables
@@ -54,6 +55,7 @@ class ShardedModel:
         step: Step | None = None,
         rows_per_epoch: int | None = None,
     ) -> None:
+        show_the_processor_to_fbgemm()
         self.model = stage.model.to(worker.device)
         self._worker = worker
         self._network, plan = plan_stage(stage, encoding, _measure_cluster(worker), step)
@@ -88,7 +90,8 @@ class ShardedModel:
         self._parallel.train()
 
     def feed(self, batch: Batch, generator: torch.Generator | None = None) -> Feed:
-        feed = Feed.of(batch, self.model, self.head.packs, generator, self._equal_rows)
+        on_cpu = self._worker.device.type == "cpu"
+        feed = Feed.of(batch, self.model, self.head.packs, generator, self._equal_rows, on_cpu)
         return feed.pinned(self._worker.device)
 
     def feeds(self, batches: Iterator[tuple[Batch, torch.Generator]]) -> Iterator[Feed]:
