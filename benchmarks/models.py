@@ -1,7 +1,8 @@
 """Training rows/s of each click model, beside the fastest library that has it, at equal sizes.
 
 Crossfield trains one epoch from Parquet, with its L2. The peers train for a few seconds through
-their own loaders, with the same vocabularies. A model that no peer has keeps its default sizes.
+their own loaders, in fp32, with the same vocabularies.
+A model that no peer has keeps its default sizes.
 Crossfield's wide_deep, dcn and dcn_v2 also read the 13 counts as numbers, a little more work.
 """
 
@@ -21,6 +22,7 @@ from crossfield.pipeline.config.model import model_class
 
 ONE_LABEL = [name for name in MODELS if model_class(name).__module__.split(".")[2] == "click"]
 CLICK_MODELS = [*ONE_LABEL, "mmoe"]
+PRECISIONS = {"fp32": "train.precision=fp32", "default": "train.precision=auto"}
 PRETRAINING = {"fnn": "fm", "snn": "sampled"}  # not timed, so cut short
 
 
@@ -45,7 +47,7 @@ def main() -> None:
     parser = data_parser(__doc__, rows=500_000)
     parser.add_argument("--models", nargs="+", choices=CLICK_MODELS, default=list(SIZES))
     parser.add_argument("--all", action="store_true", help="also the models that no peer has")
-    parser.add_argument("--set", nargs="+", default=[], help="as in train.precision=fp32")
+    parser.add_argument("--set", nargs="+", default=[], help="as in train.compile=true")
     parser.set_defaults(repeats=1)
     options = parse_with_peers(parser)
     names = CLICK_MODELS if options.all else options.models
@@ -57,8 +59,9 @@ def main() -> None:
         rows_per_s("lr", data, folder, ["train.max_steps=1"])  # prepares, and ends lazy imports
         for _ in range(options.repeats):
             for name in names:
-                rate = rows_per_s(name, data, folder, options.set)
-                rates[name].setdefault("crossfield", []).append(rate)
+                for way, precision in PRECISIONS.items():
+                    rate = rows_per_s(name, data, folder, [precision, *options.set])
+                    rates[name].setdefault(way, []).append(rate)
             for peer in options.peers:
                 for name, rate in run_peer(options, peer, "models", data, *names)[
                     "printed"
@@ -68,9 +71,10 @@ def main() -> None:
     result = {}
     for name, by_library in rates.items():
         result[name] = {key: statistics.median_low(rate) for key, rate in by_library.items()}
-        ours, *theirs = result[name].values()
-        if theirs:
-            result[name]["times_the_fastest_peer"] = round(ours / max(theirs), 2)
+        if theirs := [rate for key, rate in result[name].items() if key not in PRECISIONS]:
+            result[name]["times_the_fastest_peer"] = {
+                way: round(result[name][way] / max(theirs), 2) for way in PRECISIONS
+            }
     print(json.dumps({"synthetic": not options.data, "rows_per_s": result}, indent=1))
 
 

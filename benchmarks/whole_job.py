@@ -1,8 +1,9 @@
 """Raw rows to DeepFM's test AUC, as whole processes: `crossfield train` beside three libraries.
 
-Every run starts from the raw file and an empty folder, with MLflow on for Crossfield. Its cold run
-has no compiled kernels yet; the peers compile nothing, so their one figure stands for both. A peer
-that runs out of memory is compared again on the first half of the rows.
+Every run starts from the raw file and an empty folder, with MLflow on for Crossfield. All compute in
+fp32, but for one last run at Crossfield's default precision. Its cold run has no compiled kernels
+yet; the peers compile nothing, so their one figure stands for both. A peer that runs out of memory
+is compared again on the first half of the rows.
 """
 
 import argparse
@@ -19,10 +20,11 @@ from benchmarks.peers.sizes import COLUMNS, splits
 from benchmarks.processes import measure, parse_with_peers, run_peer
 
 
-def crossfield_job(data: Path, caches: Path) -> dict:
+def crossfield_job(data: Path, caches: Path, precision: str = "fp32") -> dict:
     kernels = {name: str(caches / name) for name in ("NUMBA_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")}
     with tempfile.TemporaryDirectory() as workdir:
         settings = [f"data.path={data}", f"workdir={workdir}", "train.device=cpu", *DEEPFM]
+        settings.append(f"train.precision={precision}")
         run = measure([CROSSFIELD, "train", "criteo", *settings, "--json"], kernels)
     printed = run.pop("printed")
     return run | {key: printed["test"][key] for key in ("auc", "logloss")}
@@ -59,6 +61,8 @@ def compare(options: argparse.Namespace, peers: list[str], data: Path, scratch: 
         for peer in peers:
             runs[peer].append(peer_job(options, peer, data, rows))
     ours["warm"] = median_run(warm)
+    crossfield_job(data, caches, "auto")  # which has kernels of its own to compile
+    ours["warm, default precision"] = crossfield_job(data, caches, "auto")
     theirs = {peer: median_run(runs[peer]) for peer in peers}
     result = {"rows": rows, "synthetic": not options.data, "crossfield": ours, "peers": theirs}
 

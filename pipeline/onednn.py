@@ -54,7 +54,7 @@ def _gradients(ctx: Any, g: Tensor) -> tuple[Tensor | None, ...]:
     (x, weight), needs = ctx.saved_tensors, ctx.needs_input_grad
     rows = g.reshape(-1, len(weight))
     return (
-        _product(g, weight.T.contiguous(), None) if needs[0] else None,
+        _product(g, weight.T, None) if needs[0] else None,
         _product(rows.T.contiguous(), x.reshape(len(rows), -1).T, None) if needs[1] else None,
         rows.sum(0) if needs[2] else None,
     )
