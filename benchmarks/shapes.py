@@ -23,6 +23,7 @@ from crossfield.pipeline.events import Evaluated, StageEnded, Trained
 from crossfield.pipeline.storage import Location
 
 STEPS = 100
+CEILING = "two separate jobs of one"
 
 
 def config(folder: Path, rows: int, fields: int = 39, bag: int = 0, table_rows: int = 0) -> dict:
@@ -94,17 +95,21 @@ def large_table(folder: Path) -> dict:
 def workers(folder: Path) -> dict:
     write_criteo(Location.of(folder / "criteo.tsv"), 1_000_000, kaggle=True)
     job = ["criteo", f"data.path={folder}/criteo.tsv", f"workdir={folder}", *DEEPFM]
-    job += ["tracking.enabled=false", "train.cpus_per_worker=1", "train.epochs=2"]
+    job += ["tracking.enabled=false", "train.cpus_per_worker=1", "train.epochs=1"]
     two = ["train.workers=2", "train.batch_size=8192"]
     ways = {"one": [], "two": two, "two, all table-wise": [*two, "train.sharding=table_wise"]}
-    rates: dict[str, list] = {way: [] for way in ways}
+    rates: dict[str, list] = {way: [] for way in (*ways, CEILING)}
     cores = sorted(os.sched_getaffinity(0))
     for _ in range(3):  # in turns, so that all meet the same machine
         for way, settings in ways.items():
             os.sched_setaffinity(0, cores[: 2 if settings else 1])  # for loaders and Ray too
             rates[way].append(crossfield("train", *job, *settings)["train_rows_per_s"])
+        os.sched_setaffinity(0, cores[:2])
+        with ThreadPoolExecutor(2) as pool:  # which exchange nothing
+            both = pool.map(lambda _: crossfield("train", *job)["train_rows_per_s"], "ab")
+        rates[CEILING].append(sum(both))
     os.sched_setaffinity(0, cores)
-    ratios = {way: round(np.median(rates[way]) / np.median(rates["one"]), 2) for way in ways}
+    ratios = {way: round(np.median(rates[way]) / np.median(rates["one"]), 2) for way in rates}
     return {"rows_per_s": rates, "times_one_worker": ratios}
 
 

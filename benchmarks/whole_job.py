@@ -1,9 +1,9 @@
 """Raw rows to DeepFM's test AUC, as whole processes: `crossfield train` beside three libraries.
 
-Every run starts from the raw file and an empty folder, with MLflow on for Crossfield. All compute in
-fp32, but for one last run at Crossfield's default precision. Its cold run has no compiled kernels
-yet; the peers compile nothing, so their one figure stands for both. A peer that runs out of memory
-is compared again on the first half of the rows.
+Every run starts from the raw file and an empty folder, with MLflow on for Crossfield. All compute
+in fp32, but for one last run at Crossfield's default precision. Its cold run has no compiled
+kernels yet; the peers compile nothing, so their one figure stands for both. A peer that runs out
+of memory is compared again on the first half of the rows.
 """
 
 import argparse

@@ -33,7 +33,7 @@ def distinct_ids(pack: Pack, bags: Mapping[str, Bag]) -> Distinct | None:
         return None
     ids = torch.stack([bag.ids for bag in own]).int()
     places, counts = torch.empty(ids.T.shape, dtype=torch.int32), np.empty(len(own), np.int64)
-    _number(ids.numpy(), 2 << ids.shape[1].bit_length(), places.numpy(), counts)
+    _number(ids.numpy(), 2 << (ids.shape[1] - 1).bit_length(), places.numpy(), counts)
     if counts.sum() > MOST_DISTINCT * ids.numel():
         return None
     lengths = torch.from_numpy(np.arange(counts.max()) < counts[:, None]).long()

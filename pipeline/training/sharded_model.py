@@ -95,11 +95,9 @@ class ShardedModel:
         return feed.pinned(self._worker.device)
 
     def feeds(self, batches: Iterator[tuple[Batch, torch.Generator]]) -> Iterator[Feed]:
-        """For a GPU they are made on another thread, and this one only launches kernels."""
+        """They are made on another thread, unless that would have to talk to the other ranks."""
         feeds = itertools.starmap(self.feed, batches)
-        return (
-            in_background(feeds, FEEDS_AHEAD) if self._pipeline and not self._equal_rows else feeds
-        )
+        return feeds if self._equal_rows else in_background(feeds, FEEDS_AHEAD)
 
     def train_step(self, feeds: Iterator[Feed], step: int, rate_scale: float) -> Tensor:
         """Train on the next feed, and give this rank's part of its mean loss.

@@ -12,6 +12,8 @@ train: # with a stronger L2 or less patience, some models stop before they find 
     embedding: {lr: 0.05, l2_sum: 10}
 
 models:
+  lr:
+    train: {compile: false} # it has nothing to fuse
   afm_dnn:
     model: {batch_norm: true}
   wide_deep:
