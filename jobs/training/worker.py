@@ -13,6 +13,7 @@ from crossfield.pipeline.embedding.installation import load_kernels
 from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.events import Listener, ignore
 from crossfield.pipeline.runs import Run
+from crossfield.pipeline.storage import Location
 
 if TYPE_CHECKING:
     import torch
@@ -28,6 +29,9 @@ class Job:
     run: Run
     test: bool
     then: tuple[Job, ...] = ()  # for the same workers, which saves starting them again
+
+
+_unfinished: set[Location] = set()  # runs that this process began
 
 
 def quiet_libraries() -> None:
@@ -74,9 +78,13 @@ def _run(
     session = Session(
         job.dataset, job.run, settings.seed, settings.evaluation, worker, listener, should_stop
     )
-    gc.collect()  # the tables of a run that failed in this process
+    if _unfinished:  # whose tables its traceback held while it ended
+        gc.collect()
+        _unfinished.clear()
+    _unfinished.add(job.run.folder)
+    gc.freeze()  # so that collecting looks at this run's objects alone, and not at all of torch's
     try:
-        return run_stages(
+        result = run_stages(
             session, settings.train, settings.workdir, job.test, settings.final_splits
         )
     except torch.OutOfMemoryError as error:  # a restart would only meet it again
@@ -86,4 +94,7 @@ def _run(
         ) from error
     finally:
         gc.collect()  # TorchRec's modules hold their tables in reference cycles
+        gc.unfreeze()
         torch.cuda.empty_cache()
+    _unfinished.discard(job.run.folder)
+    return result

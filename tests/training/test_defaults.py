@@ -1,6 +1,8 @@
 """Cases that default settings must get right. All rows are synthetic."""
 
+import contextlib
 import gc
+import weakref
 
 import numpy as np
 import polars as pl
@@ -80,6 +82,21 @@ def test_a_finished_run_frees_its_tables(tmp_path):
         assert sum(type(found) is ShardedModel for found in gc.get_objects()) <= before
     finally:
         gc.enable()
+
+
+def test_a_failed_runs_tables_are_freed_before_the_next_run(tmp_path, monkeypatch):
+    models = []
+
+    def fail(model, *_):
+        assert not any(earlier() for earlier in models)
+        models.append(weakref.ref(model))
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(ShardedModel, "train_step", fail)
+    for _ in range(2):
+        with contextlib.suppress(UserError):
+            train_small(tmp_path, "model.name=fm")
+    assert len(models) == 2
 
 
 def test_a_full_gpu_is_a_mistake_to_report_and_not_to_retry(tmp_path, monkeypatch):
