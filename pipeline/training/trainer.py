@@ -37,7 +37,7 @@ from crossfield.pipeline.training.stages import Stage
 from crossfield.pipeline.training.worker import Worker
 
 WARM_UP_STEPS = 2  # left out of the speed, but for their wait for the loader
-COMPILED_FROM_ROWS = 3_000_000  # in an epoch
+COMPILED_FROM_ROWS = 8_000_000  # in an epoch
 
 
 @dataclass(frozen=True)
