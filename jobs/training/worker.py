@@ -13,7 +13,6 @@ from crossfield.pipeline.embedding.installation import load_kernels
 from crossfield.pipeline.errors import UserError
 from crossfield.pipeline.events import Listener, ignore
 from crossfield.pipeline.runs import Run
-from crossfield.pipeline.storage import Location
 
 if TYPE_CHECKING:
     import torch
@@ -31,7 +30,7 @@ class Job:
     then: tuple[Job, ...] = ()  # for the same workers, which saves starting them again
 
 
-_unfinished: set[Location] = set()  # runs that this process began
+_last_run_failed = False  # then its traceback held its tables while it ended
 
 
 def quiet_libraries() -> None:
@@ -64,6 +63,7 @@ def work(
 def _run(
     job: Job, device: torch.device, threads: int | None, listener: Listener, should_stop: StopCheck
 ) -> Result:
+    global _last_run_failed
     load_kernels(device.type == "cuda")
     quiet_libraries()
     import torch
@@ -78,10 +78,9 @@ def _run(
     session = Session(
         job.dataset, job.run, settings.seed, settings.evaluation, worker, listener, should_stop
     )
-    if _unfinished:  # whose tables its traceback held while it ended
+    if _last_run_failed:
         gc.collect()
-        _unfinished.clear()
-    _unfinished.add(job.run.folder)
+    _last_run_failed = True  # until it returns
     gc.freeze()  # so that collecting looks at this run's objects alone, and not at all of torch's
     try:
         result = run_stages(
@@ -96,5 +95,5 @@ def _run(
         gc.collect()  # TorchRec's modules hold their tables in reference cycles
         gc.unfreeze()
         torch.cuda.empty_cache()
-    _unfinished.discard(job.run.folder)
+    _last_run_failed = False
     return result
