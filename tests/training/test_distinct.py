@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+from unittest.mock import Mock
 
 import fbgemm_gpu
 import pytest
@@ -15,13 +16,15 @@ from crossfield.pipeline.config.train import TableOptimizer
 from crossfield.pipeline.embedding import distinct
 from crossfield.pipeline.embedding.installation import show_the_processor_to_fbgemm
 from crossfield.pipeline.embedding.layout import Pack
+from crossfield.pipeline.training import network
 from crossfield.pipeline.training.worker import lone_process_group
 from tests.support import small_settings, train_on_ranks, train_small, write_small
 from tests.training.plain_fm import train_plain_fm
 from tests.training.test_steps import saved, sharded_model, weights
 
 FIELDS = tuple(Field(name, 2**31, name) for name in "abc")
-ONE_ID_A_FIELD = [f"data.columns.{name}.role=ignored" for name in ("clicked", "tags", "topics")]
+WEIGHTED_OR_LISTS = "price", "clicked", "tags", "topics"
+ONE_ID_A_FIELD = [f"data.columns.{name}.role=ignored" for name in WEIGHTED_OR_LISTS]
 LARGE = *ONE_ID_A_FIELD, "train.batch_size=10000", "train.warmup_steps=0"
 
 
@@ -65,14 +68,20 @@ def test_two_workers_steps_equal_plain_pytorch(folder, sharding):
         torch.testing.assert_close(checkpoint.read_table(*key).double(), table, atol=2e-5, rtol=0)
 
 
-def test_flat_tables_and_ftrl_learn_the_same_from_distinct_ids_as_from_all(folder, monkeypatch):
-    recipe = (
-        *LARGE,
-        "model={name: wide_deep, hidden: [4], crosses: [[user, item]]}",
-        "train.cpus_per_worker=2",
-    )
-    threads = torch.get_num_threads()
+@pytest.mark.parametrize(
+    "model",
+    [
+        ("model={name: wide_deep, hidden: [4], crosses: [[user, item]]}",),
+        ("model.name=lr", "train.tables.embedding={name: ftrl, lr: 0.05, l1: 0.1}"),
+    ],
+    ids=["flat", "ftrl"],
+)
+def test_tables_learn_the_same_from_distinct_ids_as_from_all(folder, monkeypatch, model):
+    recipe, threads = (*LARGE, *model, "train.cpus_per_worker=2"), torch.get_num_threads()
+    spread = Mock(wraps=distinct.spread)
+    monkeypatch.setattr(network, "spread", spread)
     found = saved(train_small(folder, *recipe)).read_all("")
+    assert spread.called
     assert torch.get_num_threads() == 2  # again, after the updates
     monkeypatch.setattr(distinct, "FEWEST_IDS", 1 << 40)
     expected = saved(train_small(folder, *recipe)).read_all("")
